@@ -8,10 +8,12 @@ use crate::config::Endpoint;
 use crate::token::FencingToken;
 use redis::Value;
 use std::hash::{DefaultHasher, Hasher};
+use std::ops::RangeInclusive;
 use std::sync::LazyLock;
 use std::time::Duration;
 
 pub(crate) const SCRIPT: &str = concat!(
+    include_str!("lua/handover.lua"),
     "local function general(serving, reply)\n",
     include_str!("lua/queue.lua"),
     include_str!("lua/ops.lua"),
@@ -36,10 +38,12 @@ pub(super) struct Service {
 }
 
 /// The part of a batch in which an op travels; the parts run in this order.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Part {
     PlainRelease,
-    PlainTake,
+    /// With its bid. The script tests the marks against the first, which must be the least.
+    PlainTake(u64),
+    PlainRenewal,
     General,
     Barrier,
 }
@@ -65,14 +69,16 @@ impl Packer {
     ) -> Vec<Job> {
         let reach = u64::try_from(nodes.config.max_ttl.as_micros() / 4).unwrap_or(0);
         let (floor, cap) = service.map_or((0, 0), |service| (service.floor, service.time + reach));
-        let parts = sort_into_parts(jobs, floor..=cap);
-        let count = |wanted| parts.iter().filter(|(part, _)| *part == wanted).count() as u64;
-        let (releases, takes) = (count(Part::PlainRelease), count(Part::PlainTake));
+        let bids = floor..=cap;
+        let parts = sort_into_parts(jobs, &bids);
+        let before = |part| parts.partition_point(|(other, _)| *other < part) as u64;
+        let [takes_at, renewals_at, general_at] =
+            [Part::PlainTake(0), Part::PlainRenewal, Part::General].map(before);
         let reads_marks = |op: &Op| !matches!(op, Op::Release { token: 0, .. } | Op::Barrier);
         let votes = parts.iter().any(|(_, job)| reads_marks(&job.op));
         self.keys.push(&nodes.marker_key);
         self.head.push(service.filter(|_| votes).map_or("", |service| &service.opening));
-        self.head.number(releases).number(takes);
+        self.head.number(takes_at).number(renewals_at - takes_at).number(general_at - renewals_at);
         let mut general = false;
         for (part, Job { op, .. }) in &parts {
             let Some(target) = op.target() else { continue };
@@ -83,15 +89,18 @@ impl Packer {
                 (Part::PlainRelease, Op::Release { claim, .. }) => {
                     self.args.push(claim.owner);
                 }
-                (Part::PlainTake, Op::Take { claim, ttl, proposal, .. }) => {
+                (Part::PlainTake(_), Op::Take { claim, ttl, proposal, .. }) => {
                     self.args.push(claim.owner).number(millis(*ttl));
                     self.slots(target).number(*proposal);
+                }
+                (Part::PlainRenewal, Op::Renew { claim, ttl }) => {
+                    self.args.push(claim.owner).number(millis(*ttl));
                 }
                 _ => {
                     if !std::mem::replace(&mut general, true) {
                         self.args.number(floor).number(reach);
                     }
-                    self.general(op, target, nodes.client_id);
+                    self.general(op, target, &bids, nodes.client_id);
                 }
             }
         }
@@ -104,15 +113,25 @@ impl Packer {
         parts.into_iter().map(|(_, job)| job).collect()
     }
 
-    fn general(&mut self, op: &Op, target: &Target, client_id: u64) {
-        let none = Duration::ZERO;
+    fn general(&mut self, op: &Op, target: &Target, bids: &RangeInclusive<u64>, client_id: u64) {
+        let (none, simple) = (Duration::ZERO, target.kind() == "x");
         let (verb, ttl, number, place) = match *op {
+            Op::Take {
+                ttl,
+                proposal,
+                place: place @ Some(Place { ticket: Some(_), .. }),
+                stands: true,
+                ..
+            } if simple && bids.contains(&proposal) => ("step", ttl, proposal, place),
             Op::Take { ttl, proposal, place, stands, .. } => {
                 (if stands { "wait" } else { "take" }, ttl, proposal, place)
             }
             Op::Raise { token, .. } => ("raise", none, token, None),
             Op::Renew { ttl, .. } => ("renew", ttl, 0, None),
             Op::Heal { ttl, token, .. } => ("heal", ttl, token, None),
+            Op::Release { token: 0, place, partial: false, .. } if simple => {
+                ("pass", none, 0, place)
+            }
             Op::Release { token, place, partial, .. } => {
                 (if partial { "back" } else { "release" }, none, token, place)
             }
@@ -139,9 +158,10 @@ impl Packer {
 }
 
 /// A release can move ahead, since its take went in an earlier batch. A take must not move ahead
-/// of an op that may free its key, or it would be refused for nothing.
-fn sort_into_parts(jobs: Vec<Job>, bids: std::ops::RangeInclusive<u64>) -> Vec<(Part, Job)> {
-    let mut freeing = false;
+/// of an op that may free its key, or it would be refused for nothing. Nor must a renewal move
+/// ahead of one that may set its key, or it would count towards a loss.
+fn sort_into_parts(jobs: Vec<Job>, bids: &RangeInclusive<u64>) -> Vec<(Part, Job)> {
+    let (mut freeing, mut setting) = (false, false);
     let mut part_of = |op: &Op| {
         let simple = op.target().is_some_and(|target| target.kind() == "x");
         match op {
@@ -151,11 +171,13 @@ fn sort_into_parts(jobs: Vec<Job>, bids: std::ops::RangeInclusive<u64>) -> Vec<(
             Op::Take { proposal, place: None, .. }
                 if simple && !freeing && bids.contains(proposal) =>
             {
-                Part::PlainTake
+                Part::PlainTake(*proposal)
             }
+            Op::Renew { .. } if simple && !setting => Part::PlainRenewal,
             Op::Barrier => Part::Barrier,
             _ => {
                 freeing |= matches!(op, Op::Release { .. } | Op::Move { .. } | Op::Unlock(_));
+                setting |= matches!(op, Op::Take { .. } | Op::Heal { .. });
                 Part::General
             }
         }
@@ -225,4 +247,41 @@ fn answer(what: &[u8], details: &[Value], endpoint: &Endpoint) -> Option<Answer>
         (b"error", [text]) => Answer::Failed(Trouble::answered(endpoint, &resp::text(text)?)),
         _ => return None,
     })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::node::{Claim, Mode};
+    use std::sync::Arc;
+
+    const TTL: Duration = Duration::from_secs(1);
+
+    fn claim() -> Arc<Claim> {
+        Arc::new(Claim::new(Arc::new(Target::new("", ["x"], Mode::Exclusive).unwrap()), 1))
+    }
+
+    fn take(proposal: u64) -> Op {
+        Op::Take { claim: claim(), ttl: TTL, proposal, place: None, stands: false }
+    }
+
+    fn parts<const N: usize>(ops: [Op; N]) -> Vec<Part> {
+        let jobs = ops.map(|op| Job { op, round: None }).into();
+        sort_into_parts(jobs, &(10..=20)).into_iter().map(|(part, _)| part).collect()
+    }
+
+    #[test]
+    fn plain_takes_go_in_the_order_of_their_bids_and_other_proposals_go_to_the_cap() {
+        let sorted = [Part::PlainTake(10), Part::PlainTake(20), Part::General, Part::General];
+        assert_eq!(parts([21, 20, 9, 10].map(take)), sorted);
+    }
+
+    #[test]
+    fn a_renewal_stays_behind_what_may_set_its_key() {
+        let renew = || Op::Renew { claim: claim(), ttl: TTL };
+        for setting in [Op::Heal { claim: claim(), ttl: TTL, token: 1 }, take(99)] {
+            let sorted = [Part::PlainRenewal, Part::General, Part::General];
+            assert_eq!(parts([renew(), setting, renew()]), sorted);
+        }
+    }
 }

@@ -15,6 +15,8 @@ mod session;
 mod target;
 mod trouble;
 
+#[cfg(all(test, feature = "testing"))]
+pub(crate) use batch::SCRIPT;
 pub(crate) use op::{Answer, Claim, Op, Place, Refusal, Sighting};
 pub(crate) use roll::{Health, View};
 pub(crate) use round::Round;

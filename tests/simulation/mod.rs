@@ -27,6 +27,8 @@ mod promises;
 mod rules;
 #[cfg(test)]
 mod same_as_redis;
+#[cfg(test)]
+mod shortcuts;
 mod storage;
 mod stored;
 mod tally;

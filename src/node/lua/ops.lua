@@ -1,8 +1,4 @@
 -- Every op on every kind of lock: the second half of general(serving, reply); see batch.lua.
---
--- ARGV  the node's floor, and how far a proposal may reach past the node's time; then per op:
---       verb, number of keys, kind, owner, lease in ms, proposal or token, ticket, waiter, and
---       a slot per key. An owner, ticket or waiter may be ''.
 -- An op returns nothing, or the exception for the reply.
 
 local SHARED, OTHER_TYPE = 'rf:shared', '(not a string)'
@@ -181,6 +177,8 @@ function voting.wait(op)
   return take(op, true)
 end
 
+voting.step = voting.wait
+
 function voting.raise(op)
   local state = standing_of_all(op)
   if state ~= 'mine' then
@@ -209,7 +207,7 @@ function voting.heal(op)
   end
 end
 
-local others = {release = release, move = release}
+local others = {release = release, pass = release, move = release}
 
 function others.back(op)
   release(op, true)
@@ -257,26 +255,21 @@ end
 
 local ops = {}
 
--- A plain op that met a holder or a queue.
+-- A plain op that met something in its way.
 function ops.plain(position, verb, key, owner, ttl, slot, bid)
   run(position, verb, {keys = {key}, slots = {slot}, kind = 'x', owner = owner, ttl = ttl,
                        number = bid or '0', ticket = '', waiter = ''})
 end
 
--- The general ops, from these places in the batch, in KEYS and in ARGV.
-function ops.rest(position, key_at, at)
-  floor, cap = tonumber(ARGV[at]), now + tonumber(ARGV[at + 1])
-  at = at + 2
-  while ARGV[at] do
-    local count = tonumber(ARGV[at + 1])
-    run(position, ARGV[at], {
-      kind = ARGV[at + 2], owner = ARGV[at + 3], ttl = ARGV[at + 4], number = ARGV[at + 5],
-      ticket = ARGV[at + 6], waiter = ARGV[at + 7],
-      keys = {unpack(KEYS, key_at, key_at + count - 1)},
-      slots = {unpack(ARGV, at + 8, at + 7 + count)},
-    })
-    position, key_at, at = position + 1, key_at + count, at + 8 + count
-  end
+-- A general op with `count` keys, from these places in KEYS and ARGV.
+function ops.general(position, count, key_at, at, bounds_at)
+  floor, cap = tonumber(ARGV[bounds_at]), now + tonumber(ARGV[bounds_at + 1])
+  run(position, ARGV[at], {
+    kind = ARGV[at + 2], owner = ARGV[at + 3], ttl = ARGV[at + 4], number = ARGV[at + 5],
+    ticket = ARGV[at + 6], waiter = ARGV[at + 7],
+    keys = {unpack(KEYS, key_at, key_at + count - 1)},
+    slots = {unpack(ARGV, at + 8, at + 7 + count)},
+  })
 end
 
 return ops

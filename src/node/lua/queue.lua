@@ -13,9 +13,7 @@ local WAITER_AT, LINE_AT, KIND_AT, EXPIRY_AT = 18, 34, 51, 53
 
 local marker = KEYS[1]
 local namespace, name_at = sub(marker, 1, -5), #marker - 12
-local clock = call('TIME')
-local now = clock[1] * 1000000 + clock[2]
-reply[2] = now
+local now = time(reply)
 
 -- The live places of the queue for `key`.
 local function read_queue(key)

@@ -5,6 +5,7 @@ local command = ...
 local type, error, pcall, rawset, globals = type, error, pcall, rawset, _G
 
 redis = {
+  REDIS_VERSION_NUM = 0x070000,
   pcall = command,
   call = function(...)
     local reply = command(...)

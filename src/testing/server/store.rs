@@ -82,6 +82,14 @@ impl Store {
                     .map_or(-2, |entry| entry.expires.map_or(-1, |last| last - self.millis())),
             ),
             (b"PEXPIRE", [key, millis]) => self.expire(key, integer(millis)?),
+            (b"PEXPIRE", [key, millis, gt]) if is(gt, "GT") => {
+                let (millis, last) =
+                    (integer(millis)?, self.keys.get(*key).and_then(|it| it.expires));
+                match last.is_some_and(|last| last - self.millis() < millis) {
+                    true => self.expire(key, millis),
+                    false => Reply::Int(0),
+                }
+            }
             (b"GETRANGE", [key, from, to]) => {
                 let text = self.text(key)?.unwrap_or_default();
                 Reply::bulk(text.get(span(from, to, text.len())?).unwrap_or_default())
