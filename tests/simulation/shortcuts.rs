@@ -40,10 +40,10 @@ struct Op {
 }
 
 impl Op {
-    fn draw(dice: &mut Dice, name: usize, now: i64) -> Self {
+    fn draw(dice: &mut Dice, name: usize, now: i64, only: Option<&'static str>) -> Self {
         let verbs =
             ["plain release", "plain take", "plain renewal", "step", "step", "pass", "pass"];
-        let verb = if dice.percent(8) { "wait" } else { dice.pick(&verbs) };
+        let verb = only.unwrap_or(if dice.percent(8) { "wait" } else { dice.pick(&verbs) });
         let client = dice.below(CLIENTS);
         let takes = matches!(verb, "plain take" | "step" | "wait");
         let queues = !verb.starts_with("plain") && (takes || dice.percent(80));
@@ -56,7 +56,7 @@ impl Op {
             owner: format!("rf:{:032x}", dice.below(2)),
             ttl: dice.pick(&["100", "2000"]).into(),
             // Close together, so that a bid often equals a mark.
-            bid: if takes { now - now % (50 * MS) + dice.between(-2, 2) } else { 0 }.to_string(),
+            bid: if takes { now - now % (50 * MS) + dice.between(-5, 5) } else { 0 }.to_string(),
             ticket: text_if(stands, (START + dice.between(0, 5)).to_string()),
             waiter: text_if(queues, format!("{client:016}{name:016}")),
         }
@@ -69,6 +69,10 @@ impl Op {
     fn general(&self) -> &'static str {
         FAST.iter().find(|(verb, _)| *verb == self.verb).map_or(self.verb, |(_, verb)| verb)
     }
+}
+
+fn queue_of(name: &str) -> String {
+    format!("p:redfence:queue:{name}")
 }
 
 fn pack(ops: &[Op], opening: &str, fast: bool) -> Vec<u8> {
@@ -129,8 +133,7 @@ fn visible(key: &[u8], entry: &store::Entry, now: i64) -> Option<String> {
     let since = lines.next().unwrap().parse::<i64>().unwrap().min(now);
     let left = |place: &str| place[52..].parse::<i64>().unwrap() - now;
     let live: Vec<_> = lines.filter(|place| (1..=3 * SECOND).contains(&left(place))).collect();
-    let lasts = live.iter().all(|place| Some((now + left(place)) / MS) <= entry.expires);
-    (!live.is_empty()).then(|| format!("{key} {since} {live:?} {lasts}"))
+    (!live.is_empty()).then(|| format!("{key} {since} {live:?} {:?}", entry.expires))
 }
 
 #[test]
@@ -149,14 +152,18 @@ fn the_fast_paths_do_what_the_general_verbs_would() {
             store.run(&[b"ZADD", key.as_bytes(), b"1", b"somebody else's"]);
             store.run(&[b"PEXPIRE", key.as_bytes(), b"100"]);
         }
+        // Or dropping a lapsed place, which is a write, would show in its queue's life.
+        for (name, _) in NAMES {
+            store.run(&[b"PEXPIRE", queue_of(name).as_bytes(), b"3000"]);
+        }
         let size = dice.pick(&[1, 1, 2, 3]);
         let names = dice.some(size, NAMES.len());
-        let mut ops: Vec<_> = names.iter().map(|&name| Op::draw(&mut dice, name, now)).collect();
+        let only = dice.percent(20).then(|| dice.pick(&FAST).0);
+        let mut ops: Vec<_> =
+            names.iter().map(|&name| Op::draw(&mut dice, name, now, only)).collect();
         ops.sort_by_key(|op| (op.part(), op.bid.clone()));
         // A plain take that meets a queue marks its slot before the plain takes ahead of it do.
-        let has_queue = |op: &Op| {
-            store.keys.contains_key(format!("p:redfence:queue:{}", NAMES[op.name].0).as_bytes())
-        };
+        let has_queue = |op: &Op| store.keys.contains_key(queue_of(NAMES[op.name].0).as_bytes());
         let sharing: Vec<_> = ops.iter().filter(|op| op.part() == 1 && op.name < 2).collect();
         if sharing.len() == 2 && has_queue(sharing[1]) {
             continue;
