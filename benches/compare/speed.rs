@@ -150,20 +150,15 @@ pub async fn faulty(nodes: &Nodes, scale: Scale) -> Vec<Row> {
 pub async fn contended(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     let urls = nodes.urls();
     let handovers = |turn: &Turn| turn.handovers_per_second;
-    let (mut best, mut best_rate) = (Duration::ZERO, -1.0);
-    for delay in [2, 3, 5, 10, 20].map(Duration::from_millis) {
-        let rate = handovers(&turn(&rslocks(&urls, 4, delay).await, 16, HOT, scale.turn * 2).await);
-        if rate > best_rate {
-            (best, best_rate) = (delay, rate);
-        }
-    }
-    let rivals = [
-        ours(&urls, 4).await,
-        rslocks(&urls, 4, best).await,
-        vec![Subject::InProcess(Arc::default())],
-    ];
-    let [ours, theirs, local] =
-        alternate(rivals.each_ref().map(Vec::as_slice), 16, HOT, scale).await;
+    // Every delay takes its turns beside ours, since one trial of each often picks a poor one.
+    let delays = [2, 3, 5, 10, 20].map(Duration::from_millis);
+    let mut rivals = vec![ours(&urls, 4).await, vec![Subject::InProcess(Arc::default())]];
+    rivals.extend(join_all(delays.map(|delay| rslocks(&urls, 4, delay))).await);
+    let [ours, local, retrying @ ..]: [_; 7] =
+        alternate(std::array::from_fn(|i| rivals[i].as_slice()), 16, HOT, scale).await;
+    let rate = |(_, turns): &(Duration, Vec<Turn>)| typical(turns, handovers);
+    let (best, theirs) =
+        delays.into_iter().zip(retrying).max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap();
     let (what, peer) = ("One name, 16 tasks, 4 clients: new owners", format!("rslock at {best:?}"));
     let against = |peer: &str, turns| {
         Row::ratio(what, "/s", typical(&ours, handovers), peer, typical(turns, handovers))
