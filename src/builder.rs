@@ -103,18 +103,19 @@ impl ClientBuilder {
     /// [`InvalidInput`](crate::ErrorKind::InvalidInput), naming the cause: no nodes or more than
     /// 64, a malformed or repeated URL, or a setting out of range.
     pub fn build(self) -> Result<Client> {
-        self.check()?;
-        let host = System::new(&self.config.endpoints, &self.tls, self.dedicated_thread)?;
-        self.build_on(Arc::new(host))
+        self.build_on(|it| {
+            Ok(Arc::new(System::new(&it.config.endpoints, &it.tls, it.dedicated_thread)?))
+        })
     }
 
-    pub(crate) fn build_on(self, host: Arc<dyn Host>) -> Result<Client> {
-        self.check()?;
+    /// The host is made only for settings that are sound.
+    pub(crate) fn build_on(
+        self,
+        host: impl FnOnce(&Self) -> Result<Arc<dyn Host>>,
+    ) -> Result<Client> {
+        self.bad_url.clone().map_or_else(|| self.config.check(), Err)?;
+        let host = host(&self)?;
         crate::observe::describe_metrics();
         Ok(Client { handle: Handle::new(self.config, host) })
-    }
-
-    fn check(&self) -> Result<()> {
-        self.bad_url.clone().map_or_else(|| self.config.check(), Err)
     }
 }

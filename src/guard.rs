@@ -47,7 +47,7 @@ impl Guard {
     /// Whether the lock is valid now. This reads the clock and costs no I/O. A pause can come
     /// right after it, so it is no substitute for a fence.
     pub fn is_held(&self) -> bool {
-        self.held.check().is_ok()
+        self.held.remaining().is_ok()
     }
 
     /// Ends when the lock does, at the end of its validity at the latest, and says why. The

@@ -71,7 +71,7 @@ impl Nodes {
         &self,
         configure: impl FnOnce(ClientBuilder) -> ClientBuilder,
     ) -> Result<Client> {
-        configure(Client::builder(memory::ADDRESSES)).build_on(self.0.host()?)
+        configure(Client::builder(memory::ADDRESSES)).build_on(|_| self.0.host())
     }
 
     /// Takes a lock away from whoever holds it, and returns whether anybody did.

@@ -73,7 +73,8 @@ impl Process {
                 RestartPolicy::Default
             });
         drop(guard);
-        let client = client.build_on(process.clone()).expect("the plan's settings are valid");
+        let client =
+            client.build_on(|_| Ok(process.clone())).expect("the plan's settings are valid");
         sim.world().processes.push((process.clone(), client.clone()));
         (process, client)
     }
