@@ -123,7 +123,8 @@ mod simulation;
 #[cfg(simulation)]
 use simulation::command::main;
 
-/// Has the README's example compiled with the doctests.
+/// Has the examples in these pages compiled with the doctests.
 #[cfg(all(doctest, feature = "postgres"))]
 #[doc = include_str!("../README.md")]
-struct Readme;
+#[doc = include_str!("../docs/locks.md")]
+struct Manual;
