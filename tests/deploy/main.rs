@@ -3,6 +3,7 @@
 mod access;
 mod addresses;
 mod clients;
+mod fast_paths;
 mod format;
 mod founding;
 mod memory;

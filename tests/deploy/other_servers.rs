@@ -1,8 +1,8 @@
 //! Every supported server, alone and mixed.
 
 use crate::clients::*;
-use crate::{access, workout};
-use harness::{Nodes, Server, Spec};
+use crate::{access, fast_paths, workout};
+use harness::{Node, Nodes, Server, Spec};
 use redfence::NodeState;
 
 async fn does_everything(servers: &[(Server, &str)]) {
@@ -50,4 +50,12 @@ async fn valkey() {
 #[tokio::test(flavor = "multi_thread")]
 async fn a_mixture() {
     does_everything(&[REDIS_6, REDIS_7, REDIS_8, VALKEY, (Server::Default, "")]).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn the_fast_paths_keep_their_promises_on_each() {
+    for (server, _) in [REDIS_6, REDIS_7, REDIS_8, VALKEY] {
+        println!("{server:?}");
+        fast_paths::keep_their_promises(&Node::start(Spec::new().server(server))).await;
+    }
 }

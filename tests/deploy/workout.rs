@@ -14,7 +14,7 @@ pub async fn everything(a: &Client, b: &Client) {
     assert!(a.status().await.is_settled());
 }
 
-async fn queued(client: &Client, name: &str) {
+pub async fn queued(client: &Client, name: &str) {
     eventually_async("the waiter is queued", async || {
         client.inspect(name).await.unwrap().nodes().iter().any(|node| node.waiters() == 1)
     })

@@ -1,0 +1,52 @@
+//! What the script's fast paths leave on a node. They differ by server, and a guard cannot tell.
+
+use crate::clients::*;
+use crate::workout::queued;
+use harness::{Node, PATIENCE, Spec};
+use redfence::{Client, Lease};
+use std::time::Duration;
+
+const HOUR: Duration = Duration::from_secs(3600);
+/// A name, and the offset of its mark: the header is as long as 256 marks, and its slot is 1,780.
+const FOOBAR: (&str, &str) = ("foobar", "#2036");
+
+/// `node` must be blank.
+pub async fn keep_their_promises(node: &Node) {
+    let connect = || serving(builder([node.url()]).max_ttl(4 * HOUR).lease(Lease::fixed(HOUR)));
+    let (a, b) = (connect().await, connect().await);
+    a_renewal_prolongs_only_its_own_key_and_never_shortens_it(node, &a).await;
+    a_handover_offers_more_than_a_mark_that_is_ahead(node, &a, &b).await;
+}
+
+async fn a_renewal_prolongs_only_its_own_key_and_never_shortens_it(node: &Node, client: &Client) {
+    let hours_left = || node.cmd::<u64>(&["TTL", NAME]).div_ceil(HOUR.as_secs());
+    let guard = lock(client).await;
+    guard.extend(2 * HOUR).await.unwrap();
+    assert_eq!(hours_left(), 2);
+
+    node.run(&["EXPIRE", NAME, &(4 * HOUR).as_secs().to_string()]);
+    guard.extend(3 * HOUR).await.unwrap();
+    assert_eq!(hours_left(), 4);
+
+    node.run(&["SET", NAME, "somebody else's", "EX", &HOUR.as_secs().to_string()]);
+    guard.extend(4 * HOUR).await.unwrap_err();
+    assert_eq!(hours_left(), 1);
+}
+
+async fn a_handover_offers_more_than_a_mark_that_is_ahead(node: &Node, a: &Client, b: &Client) {
+    let ((name, mark), ahead) = (FOOBAR, 1_u64 << 52);
+    let first = a.mutex(name).lock_timeout(PATIENCE).await.unwrap();
+    node.run(&["BITFIELD", MARKER, "SET", "i64", mark, &ahead.to_string()]);
+    let mutex = b.mutex(name);
+    let (second, ()) = tokio::join!(mutex.lock_timeout(PATIENCE), async {
+        queued(a, name).await;
+        first.release().await.unwrap();
+    });
+    assert_eq!(u64::from(second.unwrap().token()), ahead + 1);
+    assert_eq!(node.cmd::<Vec<u64>>(&["BITFIELD", MARKER, "GET", "i64", mark]), [ahead + 1]);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn renewals_and_handovers_keep_their_promises() {
+    keep_their_promises(&Node::start(Spec::new())).await;
+}
