@@ -77,9 +77,9 @@ impl Nodes {
     /// Takes a lock away from whoever holds it, and returns whether anybody did.
     ///
     /// `key` is the lock's name, after the client's key prefix if it has one. The lock is free at
-    /// once. A holder with a renewing lease learns of it a moment later, so await
-    /// [`Guard::lost`](crate::Guard::lost); its reason is [`Taken`](crate::LossReason::Taken). As in
-    /// production, a holder with a fixed lease believes in it until the lease ends.
+    /// once. Its holder learns of it a moment later, so await [`Guard::lost`](crate::Guard::lost);
+    /// its reason is [`Taken`](crate::LossReason::Taken). On real nodes a holder learns only at its
+    /// next renewal, and with a fixed lease it may never.
     pub fn revoke(&self, key: &str) -> bool {
         self.0.revoke(key)
     }
