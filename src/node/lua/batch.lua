@@ -74,20 +74,26 @@ if plain > 0 then
     end
 
     if count > 0 then
-      -- Swap the bids in as the marks. If any mark had reached the least bid, work out the true
-      -- offers and write again; nothing that can fail lies between the two writes.
-      local marks = call('BITFIELD', marker, unpack(swap))
-      if math.max(unpack(marks)) >= tonumber(swap[4]) then
-        local latest = {}
-        for j = 1, count do
-          local slot, bid = swap[j * 4 - 1], tonumber(swap[j * 4])
+      -- Swap the bids in as the marks. Where a mark had reached the least bid, as it has for each
+      -- repeat of a slot, work out the true offer and write again. Nothing that can fail lies
+      -- between the two writes.
+      local marks, least = call('BITFIELD', marker, unpack(swap)), tonumber(swap[4])
+      local latest, again
+      for j = 1, count do
+        if marks[j] >= least then
+          latest, again = latest or {}, again or {}
+          local slot, bid, last = swap[j * 4 - 1], tonumber(swap[j * 4]), #again
           local offer = math.max((latest[slot] or marks[j]) + 1, bid)
-          latest[slot], swap[j * 4] = offer, string.format('%d', offer)
+          latest[slot] = offer
+          again[last + 1], again[last + 2], again[last + 3] = 'SET', 'i64', slot
+          again[last + 4] = string.format('%d', offer)
           if offer ~= bid then
             reply[#reply + 1] = {granted[j], 'offer', offer}
           end
         end
-        call('BITFIELD', marker, unpack(swap))
+      end
+      if again then
+        call('BITFIELD', marker, unpack(again))
       end
     end
   end
