@@ -157,27 +157,26 @@ impl Packer {
     }
 }
 
-/// A release can move ahead, since its take went in an earlier batch. A take must not move ahead
-/// of an op that may free its key, or it would be refused for nothing. Nor must a renewal move
-/// ahead of one that may set its key, or it would count towards a loss.
+/// A release can move ahead, since its take went in an earlier batch. A take or a renewal stays
+/// behind a general op on its name, which may free or set the key: ahead of it, the take would be
+/// refused for nothing, and the renewal would count towards a loss.
 fn sort_into_parts(jobs: Vec<Job>, bids: &RangeInclusive<u64>) -> Vec<(Part, Job)> {
-    let (mut freeing, mut setting) = (false, false);
+    // Slots stand in for the names, being cheaper to compare.
+    let mut general_slots = Vec::new();
     let mut part_of = |op: &Op| {
-        let simple = op.target().is_some_and(|target| target.kind() == "x");
+        let Some(target) = op.target() else { return Part::Barrier };
+        let simple = target.kind() == "x";
+        let clear = simple && !target.names.iter().any(|it| general_slots.contains(&it.slot));
         match op {
             Op::Release { token: 0, place: None, partial: false, .. } if simple => {
                 Part::PlainRelease
             }
-            Op::Take { proposal, place: None, .. }
-                if simple && !freeing && bids.contains(proposal) =>
-            {
+            Op::Take { proposal, place: None, .. } if clear && bids.contains(proposal) => {
                 Part::PlainTake(*proposal)
             }
-            Op::Renew { .. } if simple && !setting => Part::PlainRenewal,
-            Op::Barrier => Part::Barrier,
+            Op::Renew { .. } if clear => Part::PlainRenewal,
             _ => {
-                freeing |= matches!(op, Op::Release { .. } | Op::Move { .. } | Op::Unlock(_));
-                setting |= matches!(op, Op::Take { .. } | Op::Heal { .. });
+                general_slots.extend(target.names.iter().map(|name| name.slot));
                 Part::General
             }
         }
@@ -257,12 +256,12 @@ mod tests {
 
     const TTL: Duration = Duration::from_secs(1);
 
-    fn claim() -> Arc<Claim> {
-        Arc::new(Claim::new(Arc::new(Target::new("", ["x"], Mode::Exclusive).unwrap()), 1))
+    fn claim(name: &str) -> Arc<Claim> {
+        Arc::new(Claim::new(Arc::new(Target::new("", [name], Mode::Exclusive).unwrap()), 1))
     }
 
-    fn take(proposal: u64) -> Op {
-        Op::Take { claim: claim(), ttl: TTL, proposal, place: None, stands: false }
+    fn take(name: &str, proposal: u64) -> Op {
+        Op::Take { claim: claim(name), ttl: TTL, proposal, place: None, stands: false }
     }
 
     fn parts<const N: usize>(ops: [Op; N]) -> Vec<Part> {
@@ -272,16 +271,16 @@ mod tests {
 
     #[test]
     fn plain_takes_go_in_the_order_of_their_bids_and_other_proposals_go_to_the_cap() {
+        let ops = [take("a", 21), take("b", 20), take("c", 9), take("d", 10)];
         let sorted = [Part::PlainTake(10), Part::PlainTake(20), Part::General, Part::General];
-        assert_eq!(parts([21, 20, 9, 10].map(take)), sorted);
+        assert_eq!(parts(ops), sorted);
     }
 
     #[test]
-    fn a_renewal_stays_behind_what_may_set_its_key() {
-        let renew = || Op::Renew { claim: claim(), ttl: TTL };
-        for setting in [Op::Heal { claim: claim(), ttl: TTL, token: 1 }, take(99)] {
-            let sorted = [Part::PlainRenewal, Part::General, Part::General];
-            assert_eq!(parts([renew(), setting, renew()]), sorted);
-        }
+    fn a_general_op_holds_back_only_the_takes_and_renewals_of_its_name() {
+        let renew = |name| Op::Renew { claim: claim(name), ttl: TTL };
+        let heal = Op::Heal { claim: claim("x"), ttl: TTL, token: 1 };
+        let sorted = parts([heal, take("x", 11), renew("x"), take("y", 12), renew("y")]);
+        assert_eq!(sorted[..3], [Part::PlainTake(12), Part::PlainRenewal, Part::General]);
     }
 }
