@@ -1,6 +1,7 @@
 //! The workloads that measure the client's memory and CPU time, each in a fresh process. Linux only.
 
 use crate::Scale;
+use crate::measure::median;
 use crate::report::Bound::AtMost;
 use crate::report::Row;
 use futures::future::join_all;
@@ -48,11 +49,15 @@ pub fn stopped(nodes: &Nodes, Scale { soak, .. }: Scale) -> Vec<Row> {
     ]
 }
 
-pub fn growth(nodes: &Nodes, Scale { locks, .. }: Scale) -> Vec<Row> {
+pub fn growth(nodes: &Nodes, Scale { locks, turns, .. }: Scale) -> Vec<Row> {
     let mut rows = Vec::new();
-    for (job, each) in [("locks", "lock"), ("waiters", "waiter")] {
-        let [few, many] =
-            [locks / 10, locks].map(|count| in_child(nodes, job, count, Duration::ZERO, || {}));
+    // The smaller run of locks lasts a fraction of a second, so one sample of it is mostly noise.
+    for (job, each, turns) in [("locks", "lock", turns), ("waiters", "waiter", 1)] {
+        let run = |count| in_child(nodes, job, count, Duration::ZERO, || {});
+        let pairs: Vec<_> = (0..turns).map(|_| [locks / 10, locks].map(run)).collect();
+        let [few, many] = [0, 1].map(|size| {
+            [0, 1].map(|i| median(&pairs.iter().map(|pair| pair[size][i]).collect::<Vec<_>>()))
+        });
         for (i, (cost, unit)) in [("memory", "B"), ("CPU time", "us")].into_iter().enumerate() {
             let (what, peer) = (
                 format!("{locks} {job}: client {cost} per {each}"),
