@@ -252,6 +252,7 @@ fn answer(what: &[u8], details: &[Value], endpoint: &Endpoint) -> Option<Answer>
 mod tests {
     use super::*;
     use crate::node::{Claim, Mode};
+    use crate::proto::Moment;
     use std::sync::Arc;
 
     const TTL: Duration = Duration::from_secs(1);
@@ -279,8 +280,15 @@ mod tests {
     #[test]
     fn a_general_op_holds_back_only_the_takes_and_renewals_of_its_name() {
         let renew = |name| Op::Renew { claim: claim(name), ttl: TTL };
-        let heal = Op::Heal { claim: claim("x"), ttl: TTL, token: 1 };
-        let sorted = parts([heal, take("x", 11), renew("x"), take("y", 12), renew("y")]);
-        assert_eq!(sorted[..3], [Part::PlainTake(12), Part::PlainRenewal, Part::General]);
+        let target = Arc::new(Target::new("", ["w", "x"], Mode::Exclusive).unwrap());
+        let pointless = Moment::NEVER;
+        for general in [
+            Op::Heal { claim: claim("x"), ttl: TTL, token: 1 },
+            Op::Release { claim: claim("x"), token: 1, place: None, partial: false, pointless },
+            Op::Move { target, place: Place { line: 1, ticket: None } },
+        ] {
+            let sorted = parts([general, take("x", 11), renew("x"), take("y", 12), renew("y")]);
+            assert_eq!(sorted[..3], [Part::PlainTake(12), Part::PlainRenewal, Part::General]);
+        }
     }
 }
