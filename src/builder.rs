@@ -96,7 +96,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Checks the settings. It connects to nothing, and needs no runtime.
+    /// Checks the settings and, for TLS, reads the system's roots. It connects to nothing, and
+    /// needs no runtime.
     ///
     /// # Errors
     ///

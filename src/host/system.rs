@@ -66,7 +66,7 @@ impl System {
             lodging: Lock::default(),
             shared: dedicated.into(),
             #[cfg(feature = "tls")]
-            tls: Arc::new(super::tls::Connector::new(tls)?),
+            tls: Arc::new(super::tls::Connector::new(tls, endpoints.iter().any(|it| secure(&it)))?),
         })
     }
 

@@ -14,15 +14,18 @@ use tokio_rustls::rustls::sign::{CertifiedKey, SingleCertAndKey};
 use tokio_rustls::rustls::{self, ClientConfig, RootCertStore};
 
 pub(super) struct Connector {
-    /// `None` for the system's roots, which are read at the first connection.
-    roots: Option<RootCertStore>,
+    roots: RootCertStore,
     identity: Option<Arc<SingleCertAndKey>>,
     config: OnceLock<Result<Arc<ClientConfig>, rustls::Error>>,
 }
 
 impl Connector {
-    pub(super) fn new(settings: &TlsSettings) -> Result<Self> {
-        let roots = settings.roots.as_deref().map(roots).transpose()?;
+    /// The system's roots are read here, if any node needs TLS. At the first connection, a slow
+    /// disk would stall the client's task and count against that node's time-out.
+    pub(super) fn new(settings: &TlsSettings, needed: bool) -> Result<Self> {
+        let given = settings.roots.as_deref().map(roots).transpose()?;
+        let roots =
+            given.or_else(|| needed.then(system_roots)).unwrap_or_else(RootCertStore::empty);
         let identity = settings.identity.as_ref().map(|(chain, key)| identity(chain, key));
         Ok(Self { roots, identity: identity.transpose()?, config: OnceLock::new() })
     }
@@ -38,14 +41,9 @@ impl Connector {
     }
 
     fn config(&self) -> Result<Arc<ClientConfig>, rustls::Error> {
-        let roots = self.roots.clone().unwrap_or_else(|| {
-            let mut store = RootCertStore::empty();
-            store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-            store
-        });
         let builder = ClientConfig::builder_with_provider(provider())
             .with_safe_default_protocol_versions()?
-            .with_root_certificates(roots);
+            .with_root_certificates(self.roots.clone());
         Ok(Arc::new(match self.identity.clone() {
             Some(identity) => builder.with_client_cert_resolver(identity),
             None => builder.with_no_client_auth(),
@@ -77,6 +75,12 @@ fn roots(pem: &[u8]) -> Result<RootCertStore> {
             .map_err(|e| Error::invalid(format!("a TLS root is unusable: {e}")))?;
     }
     Ok(store)
+}
+
+fn system_roots() -> RootCertStore {
+    let mut store = RootCertStore::empty();
+    store.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    store
 }
 
 fn identity(chain: &[u8], key: &[u8]) -> Result<Arc<SingleCertAndKey>> {

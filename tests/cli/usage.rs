@@ -128,12 +128,24 @@ fn tls_files_reach_a_node_that_demands_a_client_certificate() {
         port.number()
     );
     let _nodes = Nodes::with([Spec::new().args(server.split(' '))]);
-    let run = |files: &str| {
+    let command = |files: &str| {
         bare(&format!("run --no-wait --nodes rediss://{} {files} job -- true", port.address()))
-            .end()
     };
+    let run = |files: &str| command(files).end();
     let identity = format!("--tls-cert {cert} --tls-key {key}");
     run(&format!("--tls-ca {cert} {identity}")).expect(0, "");
     run(&identity).expect(2, "certificate");
     assert_ne!(run(&format!("--tls-ca {cert}")).code, 0);
+
+    // The system's roots take longer to read than a node may take to answer.
+    let (slow_roots, pem) = (folder.path().join("roots"), std::fs::read(&cert).unwrap());
+    clean("mkfifo").arg(&slow_roots).end().expect(0, "");
+    let mut trusting = command(&identity);
+    trusting.env("SSL_CERT_FILE", &slow_roots);
+    std::thread::spawn(move || {
+        let mut pipe = std::fs::File::create(slow_roots).unwrap();
+        std::thread::sleep(std::time::Duration::from_millis(1500));
+        std::io::Write::write_all(&mut pipe, &pem).unwrap();
+    });
+    trusting.end().expect(0, "");
 }
