@@ -10,6 +10,7 @@ mod loss;
 mod outage;
 mod release;
 mod renewal;
+mod scripts;
 mod stopping;
 mod tokens;
 mod traits;

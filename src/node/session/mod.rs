@@ -60,6 +60,9 @@ pub(super) struct Session<'a> {
     overdue: usize,
     /// Whether the node has been sent the text of the batch script.
     loaded: bool,
+    /// The jobs of batches that the node did not run, for lack of the script, oldest first.
+    /// No batch is sent while there are any, so that none is overtaken.
+    returned: Vec<Job>,
     next_probe: Moment,
     offset: Option<i64>,
     packer: Packer,
@@ -96,6 +99,7 @@ impl<'a> Session<'a> {
             flights,
             overdue: 0,
             loaded: false,
+            returned: Vec::new(),
             next_probe: Moment::NEVER,
             offset: None,
             packer: Packer::default(),
@@ -119,9 +123,11 @@ impl<'a> Session<'a> {
             // Replies come first, so that a pause of this process is not taken for the node's.
             while let Poll::Ready(reply) = self.link.poll_reply(cx)? {
                 self.receive(&reply)?;
+                self.requeue_returned();
             }
             let now = self.nodes.host.now();
             self.time_out(now)?;
+            self.requeue_returned();
             self.send_probes(now);
             self.send_batches(now);
             let _ = self.link.poll_flush(cx)?;
@@ -185,8 +191,20 @@ impl<'a> Session<'a> {
         self.next_probe = Moment::NEVER;
     }
 
+    /// Gives the returned jobs back to the lane, once no later batch can join them. A lane that
+    /// has shut gets them at once, since it decides which of them outlast an outage.
+    fn requeue_returned(&mut self) {
+        if self.returned.is_empty() {
+            return;
+        }
+        let is_batch = |flight: &Flight| matches!(flight.kind, Kind::Batch(..));
+        if !(matches!(self.mode, Mode::Serving(_)) && self.flights.iter().any(is_batch)) {
+            self.lane.send_again(self.returned.drain(..));
+        }
+    }
+
     fn send_batches(&mut self, now: Moment) {
-        loop {
+        while self.returned.is_empty() {
             // The last places are kept for full batches, which gain nothing by waiting.
             let room = self.flights.len() < MOST_IN_FLIGHT / 2
                 || self.flights.len() < MOST_IN_FLIGHT && self.lane.queued() >= BATCH_KEYS;
@@ -216,6 +234,7 @@ impl<'a> Session<'a> {
                 self.lane.send_again(jobs.into_iter().filter(|job| job.op.is_release()));
             }
         }
+        self.lane.send_again(self.returned.drain(..));
     }
 }
 

@@ -134,7 +134,7 @@ impl Session<'_> {
             match resp::error(reply) {
                 // Nothing ran. A take whose release has since been queued is closed, and is
                 // dropped instead of being sent again, so no release is overtaken.
-                Some(error) if error.starts_with("NOSCRIPT") => {}
+                Some(error) if error.starts_with("NOSCRIPT") => self.returned.append(&mut jobs),
                 // The ACL denies one of the keys, so nothing ran. The node is sound, and a release
                 // of that key would be refused for ever, with every batch that carried it.
                 Some(error) if error.starts_with("NOPERM") && error.contains("to access") => {
