@@ -51,9 +51,13 @@ impl Drop for Stake<'_> {
     fn drop(&mut self) {
         let Some(claim) = self.claim.take() else { return };
         claim.close();
-        // A client that has closed has left the queues, and must not take a place again.
-        let partial = self.place.is_none() || !self.engine.is_closed();
-        let place = self.place.map(|it| Place { ticket: it.ticket.filter(|_| partial), ..it });
+        let (place, partial) = match self.place {
+            // A client that has closed leaves the queues, as a holder with nobody behind it does.
+            Some(place) if self.engine.is_closed() => {
+                (Some(Place { ticket: None, ..place }), false)
+            }
+            place => (place, true),
+        };
         let pointless = self.engine.now() + self.ttl;
         let release = Op::Release { claim, token: 0, place, partial, pointless };
         self.engine.broadcast(&release, None);
