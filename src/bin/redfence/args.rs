@@ -25,7 +25,7 @@ Examples:
   redfence run --shared schema -- pg_dump shop
   redfence run account:1 account:2 -- sh -c './transfer --fence $REDFENCE_TOKEN'
 
-Exit status: the command's own if it ran under the lock throughout, or
+Exit status: the command's own if no loss of the lock was seen, or
   75  the lock is busy      69  no quorum
   76  the lock was lost      2  bad usage or configuration";
 
