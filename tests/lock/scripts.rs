@@ -1,8 +1,10 @@
-//! A node that has dropped its scripts runs the returned ops in the order in which they were sent.
+//! A node that has dropped its scripts runs the returned ops in the order in which they were sent,
+//! and none of the releases among them is lost.
 
 use std::pin::pin;
 
-use harness::{Nodes, eventually};
+use harness::{Link, Node, Nodes, eventually};
+use redfence::Guard;
 
 use crate::fixture::*;
 
@@ -33,4 +35,51 @@ async fn a_take_does_not_overtake_the_release_before_it() {
     // Blocks the runtime, so that the client finds both errors at once.
     std::thread::sleep(ms(100));
     assert!(promptly(again).await.unwrap().is_some(), "its own released lock was in the way");
+}
+
+#[tokio::test]
+async fn a_returned_release_outlasts_its_connection() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let client = connect(route.urls()).await;
+    let (first, second) = (take(&client.mutex(NAME)).await, take(&client.mutex("stock")).await);
+    have_release_returned(first, &nodes[0], &route[0]).await;
+
+    route[0].cut();
+    let sent = route[0].commands();
+    drop(second);
+    eventually("a second batch is out", || route[0].commands() > sent).await;
+    // Closed by the node, so that the client reads the error before the end of the stream.
+    nodes[0].run(&["CLIENT", "KILL", "USER", "default"]);
+    route[0].heal();
+    until_clean(&nodes).await;
+}
+
+#[tokio::test]
+async fn a_returned_release_is_written_behind_a_batch_that_hangs() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let client = ready(builder(route.urls()).node_timeout(3 * SECOND)).await;
+    let (first, second) = (take(&client.mutex(NAME)).await, take(&client.mutex("stock")).await);
+    have_release_returned(first, &nodes[0], &route[0]).await;
+
+    nodes[0].pause();
+    let sent = route[0].commands();
+    // The second release ends when the client gives the node up as hung.
+    let _ = tokio::join!(promptly(second.release()), async {
+        eventually("a second batch is out", || route[0].commands() > sent).await;
+        route[0].heal();
+    });
+    // With no more replies, the release cannot come over a new connection.
+    route[0].cut_replies();
+    nodes[0].resume();
+    eventually("the first lock is free", || nodes[0].get(NAME).is_none()).await;
+}
+
+/// Has the node return the release of `guard`, and leaves that error held in `link`.
+async fn have_release_returned(guard: Guard, node: &Node, link: &Link) {
+    node.run(&["SCRIPT", "FLUSH"]);
+    link.cut_replies();
+    drop(guard);
+    eventually("the node lacks the script", || node.info("errorstat_NOSCRIPT").is_some()).await;
 }
