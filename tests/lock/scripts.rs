@@ -15,21 +15,13 @@ async fn a_take_does_not_overtake_the_release_before_it() {
     let client = connect(route.urls()).await;
     // Within a batch, the release of a single name would go first anyway.
     let mutex = client.mutex_all([NAME, "stock"]);
-    let guard = take(&mutex).await;
-    let returned = |count| {
-        let stat = Some(format!("count={count}"));
-        let node = &nodes[0];
-        eventually("the node lacks the script", move || node.info("errorstat_NOSCRIPT") == stat)
-    };
+    have_release_returned(take(&mutex).await, &nodes[0], &route[0]).await;
 
-    nodes[0].run(&["SCRIPT", "FLUSH"]);
-    route[0].cut_replies();
-    drop(guard);
-    returned(1).await;
+    let both_returned = || nodes[0].info("errorstat_NOSCRIPT").as_deref() == Some("count=2");
     let mut again = pin!(mutex.try_lock());
     tokio::select! {
         result = &mut again => panic!("{result:?} with no replies"),
-        () = returned(2) => {}
+        () = eventually("the take is returned too", both_returned) => {}
     }
     route[0].heal();
     // Blocks the runtime, so that the client finds both errors at once.
@@ -74,6 +66,28 @@ async fn a_returned_release_is_written_behind_a_batch_that_hangs() {
     route[0].cut_replies();
     nodes[0].resume();
     eventually("the first lock is free", || nodes[0].get(NAME).is_none()).await;
+}
+
+#[tokio::test]
+async fn shutdown_waits_for_a_returned_release_though_a_later_batch_ran() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let (client, other) = (connect(route.urls()).await, connect(nodes.urls()).await);
+    have_release_returned(take(&client.mutex(NAME)).await, &nodes[0], &route[0]).await;
+    let _loads_the_script = take(&other.mutex("stock")).await;
+
+    let calls = nodes[0].calls("evalsha");
+    let mut shutdown = pin!(client.shutdown());
+    tokio::select! {
+        () = &mut shutdown => panic!("it ended with no replies"),
+        () = eventually("a later batch ran", || nodes[0].calls("evalsha") > calls) => {}
+    }
+    nodes[0].pause();
+    route[0].heal();
+    assert!(tokio::time::timeout(ms(300), &mut shutdown).await.is_err(), "the lock is still held");
+    nodes[0].resume();
+    promptly(shutdown).await;
+    assert_eq!(nodes[0].get(NAME), None);
 }
 
 /// Has the node return the release of `guard`, and leaves that error held in `link`.

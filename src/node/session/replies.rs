@@ -166,6 +166,11 @@ impl Session<'_> {
             self.suspend(trouble, now);
         }
         for (Job { op, round }, answer) in jobs.into_iter().zip(read.answers) {
+            // Another client has loaded the script, so this batch ran ahead of one that is returned.
+            if matches!(op, Op::Barrier) && !self.returned.is_empty() {
+                self.returned.push(Job { op, round });
+                continue;
+            }
             let answer =
                 forgot.clone().filter(|_| op.needs_service()).map_or(answer, Answer::Failed);
             match (&answer, op.claim()) {
