@@ -8,6 +8,7 @@ mod plot;
 mod raises;
 mod report;
 mod speed;
+mod steal;
 mod subject;
 
 use harness::Nodes;
@@ -101,9 +102,14 @@ async fn main() {
     let mut rows = Vec::new();
     for workload in WORKLOADS {
         if options.workloads.is_empty() || options.workloads.iter().any(|it| it == workload) {
+            let ticks = steal::Ticks::now();
             for row in run(workload, scale).await {
                 row.print(!options.quick);
                 rows.push(row);
+            }
+            if let Some(share) = ticks.stolen_since().filter(|_| !options.quick) {
+                let percent = share * 100.0;
+                eprintln!("warning: the host withheld {percent:.0}% of the CPU time in {workload}");
             }
         }
     }
