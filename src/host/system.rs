@@ -39,8 +39,9 @@ pub(crate) struct System {
 
 impl System {
     pub(crate) fn new(endpoints: &[Endpoint], tls: &TlsSettings, dedicated: bool) -> Result<Self> {
-        let secure = |node: &&Endpoint| matches!(node.address, Address::Tcp { tls: true, .. });
-        match endpoints.iter().find(secure) {
+        let secure =
+            endpoints.iter().find(|node| matches!(node.address, Address::Tcp { tls: true, .. }));
+        match secure {
             Some(node) if cfg!(not(feature = "tls")) => {
                 let label = node.label();
                 return Err(Error::invalid(format!("{label} needs redfence's `tls` feature")));
@@ -66,7 +67,7 @@ impl System {
             lodging: Lock::default(),
             shared: dedicated.into(),
             #[cfg(feature = "tls")]
-            tls: Arc::new(super::tls::Connector::new(tls, endpoints.iter().any(|it| secure(&it)))?),
+            tls: Arc::new(super::tls::Connector::new(tls, secure.is_some())?),
         })
     }
 
