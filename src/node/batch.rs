@@ -283,6 +283,7 @@ mod tests {
         let target = Arc::new(Target::new("", ["w", "x"], Mode::Exclusive).unwrap());
         let pointless = Moment::NEVER;
         for general in [
+            take("x", 99),
             Op::Heal { claim: claim("x"), ttl: TTL, token: 1 },
             Op::Release { claim: claim("x"), token: 1, place: None, partial: false, pointless },
             Op::Move { target, place: Place { line: 1, ticket: None } },
