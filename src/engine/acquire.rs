@@ -98,7 +98,8 @@ impl Acquisition<'_> {
     async fn wait_as(&mut self, waiter: &mut Waiter<'_>) -> Result<Arc<Hold>> {
         // Those who can hold side by side form a queue only once one is refused.
         let mut error = None;
-        if matches!(self.spec.mode, Mode::Shared | Mode::Permits(_)) && !waiter.is_behind_others() {
+        let side_by_side = matches!(self.spec.mode, Mode::Shared | Mode::Permits(_));
+        if side_by_side && !waiter.was_contended() && !waiter.is_behind_others() {
             match self.attempts.make(None).await {
                 Ok(hold) => return Ok(hold),
                 Err(first) => error = Some(worth_waiting(first)?),

@@ -114,11 +114,12 @@ impl<'a> Attempts<'a> {
             _ => Look::default(),
         };
         if let Mode::Permits(count) = spec.mode {
-            // Callers outside the queue spread out, so that they seldom want the same one.
+            // Callers who are not in the queue yet spread out, so that they seldom want the same one.
             let random = || (engine.nodes.random() % u64::from(count)) as u16;
             let freed = turn.and_then(|(waiter, _)| waiter.take_freed_permit());
+            let is_new = || turn.is_none_or(|(waiter, _)| waiter.last_error().is_none());
             let wanted = self.next_permit.or(freed.filter(|it| *it < count));
-            look.first_permit = wanted.or_else(|| turn.is_none().then(random));
+            look.first_permit = wanted.or_else(|| is_new().then(random));
         }
         let attempt = Attempt { spec, ttl, entry, look, retries: self.retries, admitted };
         let won = attempt.run(&engine.nodes, |round| self.round = Some(round.clone())).await;

@@ -5,6 +5,7 @@ mod acquire;
 mod admission;
 mod attempt;
 mod attempts;
+mod contended;
 mod discovery;
 mod driver;
 pub(crate) mod election;

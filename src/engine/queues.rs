@@ -3,6 +3,7 @@
 //! Ops that move a queue's entry are sent under the one lock, so every node gets them in one order.
 
 use super::admission::Admission;
+use super::contended::Contended;
 use crate::host::Alarm;
 use crate::nodes::Nodes;
 use crate::proto::Moment;
@@ -21,11 +22,13 @@ pub(super) struct LocalQueues {
     salt: u64,
     /// By id. None is empty.
     queues: Lock<BTreeMap<u64, (Arc<LockSpec>, LocalQueue)>>,
+    contended: Contended,
 }
 
 impl LocalQueues {
     pub(super) fn new(nodes: Arc<Nodes>, admission: Arc<Admission>) -> Self {
-        Self { salt: nodes.random(), nodes, admission, queues: Lock::default() }
+        let (queues, contended) = Default::default();
+        Self { salt: nodes.random(), nodes, admission, queues, contended }
     }
 
     /// A waiter for `spec` that has yet to join its queue.
@@ -114,14 +117,19 @@ impl Waiter<'_> {
         self.queues.with(self.queue, |queue| !queue.admits_readers()).unwrap_or(false)
     }
 
+    pub(super) fn was_contended(&self) -> bool {
+        self.queues.contended.has(self.queue)
+    }
+
     pub(super) fn last_error(&self) -> Option<AttemptError> {
         self.queues.with(self.queue, |queue| queue.last_error().cloned())?
     }
 
     /// `error` is that of an attempt made before joining.
     pub(super) fn join(&mut self, arrived: Moment, error: Option<AttemptError>) {
+        error.iter().for_each(|error| self.note_contention(error));
         let mut queues = self.queues.queues.lock();
-        let new = || (self.spec.clone(), LocalQueue::new(error));
+        let new = || (self.spec.clone(), LocalQueue::new(error, self.was_contended()));
         self.number = Some(queues.entry(self.queue).or_insert_with(new).1.join(arrived));
     }
 
@@ -157,6 +165,7 @@ impl Waiter<'_> {
 
     pub(super) fn failed(&self, turn: Turn, error: AttemptError, pause: Duration) {
         let look_at = self.queues.nodes.now() + pause;
+        self.note_contention(&error);
         self.with(|queue, _| {
             self.queues.send(self.queue, self.spec, queue.failed(turn, error, look_at));
         });
@@ -164,14 +173,25 @@ impl Waiter<'_> {
 
     /// Leaves the queue as its winner. The next waiter looks after `pause`, or at the release.
     pub(super) fn won(&mut self, turn: Turn, pause: Duration) {
-        let (mode, now) = (self.spec.mode, self.queues.nodes.now());
+        let (LocalQueues { nodes, contended, .. }, id) = (self.queues, self.queue);
+        let (mode, now) = (self.spec.mode, nodes.now());
         self.leave(|queue, number| {
+            if queue.last_error().is_none() {
+                contended.remove(id);
+            }
             queue.won(number, turn, mode == Mode::Shared, now, pause);
             // Another permit may be free, or be released by another client.
             if let Mode::Permits(_) = mode {
                 queue.look_now();
             }
         });
+    }
+
+    /// Readers are left out, since those without a ticket share their attempts.
+    fn note_contention(&self, error: &AttemptError) {
+        if self.spec.mode != Mode::Shared && error.is_contention() {
+            self.queues.contended.insert(self.queue);
+        }
     }
 
     fn with<T>(&self, act: impl FnOnce(&mut LocalQueue, u64) -> T) -> Option<T> {

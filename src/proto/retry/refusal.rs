@@ -36,6 +36,13 @@ pub(crate) enum AttemptError {
     Failed(Error),
 }
 
+impl AttemptError {
+    /// Whether others have the lock or wait for it, rather than having just collided with this attempt.
+    pub(crate) fn is_contention(&self) -> bool {
+        matches!(self, Self::Busy(busy) if !busy.split || busy.position != Position::First)
+    }
+}
+
 impl From<Error> for AttemptError {
     fn from(error: Error) -> Self {
         Self::Failed(error)

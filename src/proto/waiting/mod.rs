@@ -12,7 +12,7 @@ use std::time::Duration;
 /// Why a waiter may make an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Turn {
-    /// It is the head, and nobody is known to be in the way. So it goes without a ticket.
+    /// It is the head, and nobody is expected to be in the way. So it goes without a ticket.
     First,
     /// It is the head, and gets the entry if it is refused.
     Head,
@@ -53,6 +53,8 @@ pub(crate) struct LocalQueue {
     has_entry: bool,
     /// Whether the latest attempt of any of its waiters got in as a reader.
     admits_readers: bool,
+    /// Whether the lock was busy when this client last asked, so that it likely is again.
+    was_contended: bool,
     last_error: Option<AttemptError>,
 }
 
@@ -77,7 +79,7 @@ impl Waiter {
 
 impl LocalQueue {
     /// `error` is that of an attempt which the first waiter made before it joined.
-    pub(crate) fn new(error: Option<AttemptError>) -> Self {
+    pub(crate) fn new(error: Option<AttemptError>, was_contended: bool) -> Self {
         Self {
             waiters: BTreeMap::new(),
             next_number: 0,
@@ -88,6 +90,7 @@ impl LocalQueue {
             freed_permit: None,
             has_entry: false,
             admits_readers: false,
+            was_contended,
             last_error: error,
         }
     }
@@ -122,8 +125,9 @@ impl LocalQueue {
         if is_head && (may_follow || self.signal == Signal::Woken || self.look_at <= now) {
             // If this attempt is cancelled, the next head looks at once.
             (self.signal, self.look_at) = (Signal::None, Moment::default());
-            self.has_entry |= self.last_error.is_some();
-            return Ok(if self.last_error.is_some() { Turn::Head } else { Turn::First });
+            let shows_ticket = self.was_contended || self.last_error.is_some();
+            self.has_entry |= shows_ticket;
+            return Ok(if shows_ticket { Turn::Head } else { Turn::First });
         }
         if may_follow {
             return Ok(Turn::Follower);

@@ -6,7 +6,7 @@ const BUSY: fn() -> AttemptError = || AttemptError::Busy(Busy::default());
 
 /// Waiters who arrived at 10, 20, 30… µs, and whose head has been refused and has an entry.
 fn refused(count: u64) -> LocalQueue {
-    let mut queue = LocalQueue::new(None);
+    let mut queue = LocalQueue::new(None, false);
     for number in 0..count {
         assert_eq!(queue.join(Moment::from_micros(10 * number + 10)), number);
     }
@@ -50,6 +50,15 @@ fn the_entry_follows_the_head_and_goes_with_the_last_waiter() {
     let mut queue = refused(3);
     let moves = [1, 0, 2].map(|number| queue.leave(number, 0));
     assert_eq!(moves, [None, Some(Requeue::At(30)), Some(Requeue::Remove)]);
+}
+
+#[test]
+fn a_lock_that_was_contended_is_asked_for_with_a_ticket_at_once_and_is_not_called_busy() {
+    let mut queue = LocalQueue::new(None, true);
+    queue.join(Moment::default());
+    assert_eq!(turn(&mut queue, 0), Ok(Turn::Head));
+    assert!(queue.last_error().is_none());
+    assert_eq!(queue.leave(0, 0), Some(Requeue::Remove));
 }
 
 #[test]

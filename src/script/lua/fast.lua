@@ -28,11 +28,14 @@ local function needs_no_refill(text, at, front)
   return is_live_writer(text, at) and is_live_writer(text, at + 69) and sub(text, at + 70, at + 137) < front
 end
 
--- A release that wakes one writer. With a ticket, it queues the next waiter of its own client.
+-- A release that wakes one writer, or finds no queue. With a ticket, it queues the next waiter of its own client.
 local function release_to_next(key, owner, waiter, ticket)
   local name = sub(key, name_at)
   local queue_key = namespace .. 'queue:' .. name
   local text, front, value = unpack(redis.pcall('MGET', queue_key, namespace .. 'front:' .. name, key))
+  if value == owner and not (text or front or ticket) then
+    return call('DEL', key)
+  end
   text = text or '0000000000000000'
   local at = #text
   if at % 69 ~= 16 or at > 69 * (ticket and 16 or 1024) or waiter and string.find(text, waiter, 1, true) then
@@ -61,14 +64,14 @@ local function release_to_next(key, owner, waiter, ticket)
   return true
 end
 
--- The take of a free key by the waiter that is first in its queue.
+-- The take of a free key by the waiter that is first in its queue, or finds none.
 local function take_as_first(position, key, owner, lease, proposal, slot, waiter, ticket)
   local name = sub(key, name_at)
   local queue_key = namespace .. 'queue:' .. name
-  local text, front = unpack(redis.pcall('MGET', queue_key, namespace .. 'front:' .. name))
-  text = text or ''
+  local found = redis.pcall('MGET', queue_key, namespace .. 'front:' .. name)
+  local text, front = found[1] or '', found[2]
   local overtaken = #text > 85 and sub(text, 87, 102) <= ticket
-  if #text % 69 ~= 16 or sub(text, 35, 66) ~= waiter or overtaken then
+  if found.err or found[1] and (#text % 69 ~= 16 or sub(text, 35, 66) ~= waiter or overtaken) then
     return false
   end
   if front and not (needs_no_refill(text, 86, front) and sub(text, 18, 33) == ticket) then
@@ -86,7 +89,7 @@ local function take_as_first(position, key, owner, lease, proposal, slot, waiter
   end
   if #text > 85 then
     redis.pcall('SET', queue_key, sub(text, 1, 16) .. sub(text, 86), 'PX', '3000')
-  else
+  elseif found[1] then
     redis.pcall('DEL', queue_key)
   end
   return true
