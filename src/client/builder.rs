@@ -132,6 +132,9 @@ impl ClientBuilder {
     /// do without. By default such a client falls back on its own majority, with a warning. Set it
     /// on every client before you change the list of nodes; docs/operations.md has the steps.
     ///
+    /// Such a client takes its first lock once all its nodes serve. While one is out, it can start
+    /// only if an earlier such client with the same list has, and no other list has been in use since.
+    ///
     /// ```
     /// let client = redfence::Client::builder(["a:6379", "b:6379", "c:6379"]).require_agreement(true).build()?;
     /// # Ok::<(), redfence::Error>(())

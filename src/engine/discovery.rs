@@ -107,9 +107,7 @@ impl Discovery {
         let given_up = if config.require_agreement { 0 } else { waited_for };
         let is_on_all = || agreement.awaited(nodes.now()) & !given_up == 0;
         before(&*nodes.host, nodes.now() + limit, table.until(|| is_on_all() || is_closed())).await;
-        if is_on_quorum() {
-            agreement.set_introduced();
-        }
+        nodes.finish_introduction();
     }
 
     pub(super) async fn run(&self) {

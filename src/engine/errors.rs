@@ -63,8 +63,14 @@ pub(super) fn no_quorum(nodes: &Nodes, spec: &LockSpec, answers: &[Answer]) -> E
     {
         return error.with_node_causes(data);
     }
+    let awaits_all = nodes.config.require_agreement && !nodes.agreement.is_introduced();
     let message = match causes.is_empty() {
         true => format!("no quorum for {spec} in time, though all nodes serve"),
+        false if awaits_all && size(usable) >= needed => format!(
+            "agreement is required for {spec}, and a client with another list could be locking on \
+             the nodes that this one has not heard from ({causes}); bring those back, or turn off \
+             require_agreement if all clients have the same nodes"
+        ),
         false => format!(
             "no quorum for {spec}: {heard} of {count} nodes can vote, {needed} needed ({causes})"
         ),

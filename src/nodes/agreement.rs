@@ -1,10 +1,11 @@
 //! The client's own view, and the others that its nodes have shown. `proto/views` has the rules.
 
+use super::introduction::Introduction;
 use crate::config::Config;
 use crate::observe;
 use crate::proto::Moment;
 use crate::proto::floor::Standing;
-use crate::proto::quorum::{blocks_quorum, quorum};
+use crate::proto::quorum::blocks_quorum;
 use crate::proto::views::{KnownView, KnownViews, OwnNode, View, life};
 use crate::proto::winning::{Overlap, set_of, size};
 use crate::resp::printable;
@@ -19,6 +20,7 @@ const BETWEEN_WARNINGS: Duration = Duration::from_secs(60);
 
 pub(crate) struct Agreement {
     max_ttl: Duration,
+    is_required: bool,
     state: Lock<State>,
     // Digests of the state, for the fast path.
     introduced: AtomicBool,
@@ -34,11 +36,7 @@ struct State {
     /// Whether probes register the client's view.
     registers: bool,
     has_left: bool,
-    /// For each node, when the latest registration that it has answered lapses.
-    registered_until: Vec<Moment>,
-    /// When all nodes were last asked at once to register it, and those that have failed since.
-    round: Option<Moment>,
-    failed: u64,
+    introduction: Introduction,
     /// For each node, the clients that it has named for each view. Empty until they are wanted.
     clients: Vec<BTreeMap<View, Vec<(String, String)>>>,
     /// The differences that have been logged, and still last.
@@ -66,6 +64,7 @@ pub(crate) struct ViewReport {
 /// What a probe tells its node of views.
 pub(super) struct Terms {
     pub(super) view: Option<View>,
+    pub(super) challenge: Option<u64>,
     pub(super) longest_max_ttl: Duration,
     pub(super) wants_clients: bool,
 }
@@ -75,36 +74,38 @@ impl Agreement {
         let own = config.endpoints.iter().map(|it| OwnNode::new(printable(&it.label()))).collect();
         // As exact as the nodes store it.
         let micros = u64::try_from(config.max_ttl.as_micros()).unwrap_or(u64::MAX);
+        let (max_ttl, is_required) = (Duration::from_micros(micros), config.require_agreement);
+        let introduction = Introduction::new(config.endpoints.len(), max_ttl, is_required);
         Self {
-            max_ttl: Duration::from_micros(micros),
-            state: Lock::new(State {
-                own,
-                registered_until: vec![Moment::default(); config.endpoints.len()],
-                ..State::default()
-            }),
+            max_ttl,
+            is_required,
+            state: Lock::new(State { own, introduction, ..State::default() }),
             introduced: false.into(),
             has_others: false.into(),
         }
     }
 
-    /// Whether the nodes have had their time to answer the client's registration.
+    /// Whether enough nodes have answered the client's registration for it to lock.
     pub(crate) fn is_introduced(&self) -> bool {
         self.introduced.load(SeqCst)
     }
 
-    pub(crate) fn set_introduced(&self) {
-        self.introduced.store(true, SeqCst);
+    /// Returns the nodes that a probe would seal, if this call has let the client begin to lock.
+    pub(super) fn finish_introduction(&self, now: Moment) -> u64 {
+        let mut state = self.state.lock();
+        state.introduction.finish(now);
+        match self.introduced.swap(state.introduction.is_complete(), SeqCst) {
+            true => 0,
+            false => set_of((0..state.own.len()).map(|node| state.challenge(node, now).is_some())),
+        }
     }
 
     /// Has probes register the view from now on. Returns whether the caller is to send them, which
     /// it is not if another has within `limit`.
     pub(super) fn begin_to_register(&self, now: Moment, limit: Duration) -> bool {
         let mut state = self.state.lock();
-        let is_due = state.round.is_none_or(|began| now > began + limit);
-        if is_due {
-            (state.registers, state.round, state.failed) = (true, Some(now), 0);
-        }
-        is_due
+        state.registers = true;
+        state.introduction.begin_round(now, limit)
     }
 
     /// Leaves the registrations to lapse. To withdraw them would let a client with other nodes
@@ -120,13 +121,12 @@ impl Agreement {
     }
 
     pub(crate) fn is_on_quorum(&self, now: Moment) -> bool {
-        self.state.lock().is_on_quorum(now)
+        self.state.lock().introduction.is_on_quorum(now)
     }
 
     /// The nodes that lack the registration, and have not failed since they were asked for it.
     pub(crate) fn awaited(&self, now: Moment) -> u64 {
-        let state = self.state.lock();
-        set_of(state.registered_until.iter().map(|until| *until <= now)) & !state.failed
+        self.state.lock().introduction.awaited(now)
     }
 
     /// The nodes that have answered their latest probe.
@@ -143,7 +143,7 @@ impl Agreement {
         self.state.lock().reports(self.max_ttl)
     }
 
-    pub(super) fn terms(&self) -> Terms {
+    pub(super) fn terms(&self, node: usize, now: Moment) -> Terms {
         let state = self.state.lock();
         let view = (state.registers && !state.has_left).then(|| {
             let mut members: Vec<_> = state.own.iter().map(|node| node.member.clone()).collect();
@@ -151,7 +151,8 @@ impl Agreement {
             View { members, max_ttl: self.max_ttl }
         });
         let longest_max_ttl = state.live.iter().map(|it| it.view.max_ttl).max().unwrap_or_default();
-        Terms { view, longest_max_ttl, wants_clients: !state.clients.is_empty() }
+        let challenge = state.challenge(node, now);
+        Terms { view, challenge, longest_max_ttl, wants_clients: !state.clients.is_empty() }
     }
 
     /// Takes in the answer to a probe, which `registered` the client's view or did not.
@@ -159,7 +160,7 @@ impl Agreement {
     pub(super) fn note(
         &self,
         node: usize,
-        Reading { marker, born, views: listed, .. }: &Reading,
+        Reading { marker, born, seal, views: listed, .. }: &Reading,
         registered: bool,
         sent: Moment,
         now: Moment,
@@ -172,7 +173,8 @@ impl Agreement {
             own.former_id = own.member.id.replace(marker.id);
         }
         own.member.reached = is_stamped;
-        own.serves = marker.standing == Standing::Serves && listed.problem.is_none();
+        let serves = marker.standing == Standing::Serves && listed.problem.is_none();
+        own.serves = serves;
         own.born = now.earlier_by(Duration::from_micros(marker.time.saturating_sub(*born)));
         own.read = sent;
         let age = |view: &View, left| life(view.max_ttl).saturating_sub(left);
@@ -185,14 +187,14 @@ impl Agreement {
         {
             *clients = views.map(|it| (it.view.clone(), it.clients.clone())).collect();
         }
-        if registered {
-            // After such a gap the others have forgotten this client, or have never seen it.
-            if !state.is_on_quorum(now) && self.introduced.swap(false, SeqCst) {
-                state.round = None;
-            }
-            if let Some(until) = state.registered_until.get_mut(node) {
-                *until = sent + life(self.max_ttl);
-            }
+        if self.is_required && (has_new_id || !serves) {
+            state.introduction.note_loss(node);
+        }
+        if self.is_required && !serves {
+            state.introduction.note_failure(node);
+        } else if registered {
+            state.introduction.note(node, *seal, sent, now);
+            self.introduced.store(state.introduction.is_complete(), SeqCst);
         }
         let is_outdated = has_new_id && state.registers;
         self.review(state, now);
@@ -202,7 +204,7 @@ impl Agreement {
     pub(super) fn note_outage(&self, node: usize, now: Moment) {
         let mut state = self.state.lock();
         state.own.get_mut(node).into_iter().for_each(|own| own.member.reached = false);
-        state.failed |= 1 << node;
+        state.introduction.note_failure(node);
         self.review(state, now);
     }
 
@@ -243,8 +245,9 @@ impl Drop for Agreement {
 }
 
 impl State {
-    fn is_on_quorum(&self, now: Moment) -> bool {
-        self.registered_until.iter().filter(|until| **until > now).count() >= quorum(self.own.len())
+    /// A client that knows of another list seals nothing, as its successor would not know of it.
+    fn challenge(&self, node: usize, now: Moment) -> Option<u64> {
+        self.introduction.challenge(node, now).filter(|_| self.others.is_empty())
     }
 
     fn reached(&self) -> u64 {

@@ -6,6 +6,7 @@ pub(crate) mod clocks;
 mod connect;
 mod handshake;
 mod identity;
+mod introduction;
 mod round;
 mod send_queue;
 mod server;
@@ -118,6 +119,13 @@ impl Nodes {
             self.probe(&Errand::Nothing, |_| true);
         }
         (self.start_driver)();
+    }
+
+    /// Lets the client lock, if enough nodes have its view. It seals them at once, since its
+    /// process may end before the next probe.
+    pub(crate) fn finish_introduction(&self) {
+        let unsealed = self.agreement.finish_introduction(self.now());
+        self.probe(&Errand::Nothing, |node| unsealed & 1 << node != 0);
     }
 
     /// A fresh owner id, so that no late release can free a later grant.

@@ -5,7 +5,7 @@ use super::views::{self, Listed};
 use crate::config::{Config, Endpoint, RestartPolicy};
 use crate::proto::floor::{self, Floor, Standing};
 use crate::proto::founding::{Founding, Marker, Origin};
-use crate::proto::views::{View, life};
+use crate::proto::views::{Seal, View, life};
 use crate::resp::{self, Args, NodeError, printable};
 use redis::Value;
 use std::sync::LazyLock;
@@ -52,6 +52,8 @@ pub(crate) struct Request<'a> {
     /// The view to register, and the client's id.
     pub(crate) view: Option<&'a View>,
     pub(crate) client: &'a str,
+    /// The node's challenge, which seals it for the view's list.
+    pub(crate) challenge: Option<u64>,
     /// Of the live views that the client knows.
     pub(crate) longest_max_ttl: Duration,
     /// Whether to list who has each view.
@@ -69,6 +71,8 @@ pub(crate) struct Reading {
     pub(crate) write_error: Option<String>,
     /// When it was stamped.
     pub(crate) born: u64,
+    /// For the list of the view that the probe has registered.
+    pub(crate) seal: Option<Seal>,
     pub(crate) views: Listed,
 }
 
@@ -123,7 +127,9 @@ pub(crate) fn write(
         .push(request.view.map(views::encode).unwrap_or_default())
         .push(request.client)
         .push(life(config.max_ttl).as_millis().to_string())
-        .number(request.with_clients.into());
+        .number(request.with_clients.into())
+        .push(request.view.map(views::list_digest).unwrap_or_default())
+        .push(request.challenge.map(hex).unwrap_or_default());
     resp::write(out, &mut [&mut args]);
 }
 
@@ -148,7 +154,8 @@ pub(crate) fn read(reply: &Value, endpoint: &Endpoint) -> Result<Reading, NodeEr
 }
 
 fn reading(fields: &[Value], endpoint: &Endpoint) -> Option<Reading> {
-    let [state, id, time, ends, floor, roster, write_error, standing, mark, born, listed] = fields
+    let [state, id, time, ends, floor, roster, write_error, seal, standing, mark, born, listed] =
+        fields
     else {
         return None;
     };
@@ -180,6 +187,11 @@ fn reading(fields: &[Value], endpoint: &Endpoint) -> Option<Reading> {
         floor,
         write_error: resp::text(write_error).filter(|error| !error.is_empty()),
         born: resp::natural(born)?,
+        seal: match resp::text(seal)?.as_str() {
+            "" => None,
+            "sealed" => Some(Seal::Set),
+            challenge => Some(Seal::Open(parse(challenge)?)),
+        },
         views: views::read(listed, endpoint)?,
     })
 }

@@ -35,6 +35,13 @@ pub(super) fn encode(view: &View) -> String {
     format!("{}{}", view.max_ttl.as_micros(), view.members.iter().map(member).collect::<String>())
 }
 
+/// What a seal calls the view's list. It leaves out the ids, which a new client does not know of
+/// a node that is out.
+pub(super) fn list_digest(view: &View) -> String {
+    let addresses: Vec<_> = view.members.iter().map(|member| member.address.as_str()).collect();
+    redis::Script::new(&addresses.join("\n")).get_hash().to_owned()
+}
+
 fn decode(text: &str) -> Option<View> {
     let member = |word: &str| {
         let (address, id) = word.split_once(['=', '?'])?;

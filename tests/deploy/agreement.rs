@@ -164,3 +164,48 @@ async fn a_node_that_cannot_keep_views_votes_with_a_warning_unless_agreement_is_
     assert_eq!(error.kind(), ErrorKind::Misconfigured, "{error}");
     assert_eq!(nodes[0].get("redfence:views").unwrap(), "theirs");
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_that_start_on_either_side_of_a_partition_do_not_take_its_majorities() {
+    let (nodes, beyond) = (founded(5).await, Nodes::of(2));
+    beyond.iter().for_each(Node::kill);
+    // To a client, a node beyond the partition is an address that does not answer.
+    let three = [&nodes[0], &nodes[1], &beyond[0]].map(Node::url).to_vec();
+    let five = [&beyond[0], &beyond[1], &nodes[2], &nodes[3], &nodes[4]].map(Node::url).to_vec();
+    for urls in [three, five] {
+        let error = outage(&builder(urls).require_agreement(true).build().unwrap()).await;
+        assert_says(&error, "has not heard from");
+        assert_says(&error, &beyond[0].address());
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_starts_in_an_outage_on_the_word_of_an_earlier_one_until_another_list_appears() {
+    let nodes = founded(5).await;
+    let careful = || listing(&nodes).require_agreement(true).build().unwrap();
+    let lock_once = async || {
+        let client = careful();
+        lock(&client).await.release().await.unwrap();
+        client.shutdown().await;
+    };
+    lock_once().await;
+    nodes[4].kill();
+    lock_once().await;
+    // The same list keeps the seals, whether or not it requires agreement.
+    lock(&client(nodes.urls())).await.release().await.unwrap();
+    lock_once().await;
+
+    let _three = registered(listing(&nodes[..3])).await;
+    assert_says(outage(&careful()).await, &nodes[4].address());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_knows_of_another_list_seals_nothing() {
+    let nodes = founded(5).await;
+    let _three = registered(listing(&nodes[..3])).await;
+    let running = registered(listing(&nodes).require_agreement(true)).await;
+    nodes[4].kill();
+    lock(&running).await.release().await.unwrap();
+    let newcomer = listing(&nodes).require_agreement(true).build().unwrap();
+    assert_says(outage(&newcomer).await, "has not heard from");
+}

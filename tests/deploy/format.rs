@@ -117,7 +117,10 @@ async fn what_is_written_today_is_format_1() {
     let (words, run_id) = (header(&node), node.info("run_id").unwrap());
     let (id, born, floor) = (&words[2], &words[5], &words[8]);
     let expected = format!("redfence 1 {id} founded {run_id} {born} 60602000 0 {floor} {id} 0 0");
-    assert_eq!(String::from_utf8_lossy(&marker[..2048]), format!("{expected:2048}"));
+    assert_eq!(String::from_utf8_lossy(&marker[..1984]), format!("{expected:1984}"));
+    let seal = String::from_utf8_lossy(&marker[1984..2048]);
+    let list = redis::Script::new(&node.address()).get_hash().to_owned();
+    assert_eq!((&seal[..40], shape(&seal[40..])), (&*list, format!(" {:23}", "#".repeat(16))));
     assert_eq!(shape(id), "#".repeat(16));
     assert!([before, born.parse().unwrap(), floor.parse().unwrap(), time(&node)].is_sorted());
 

@@ -83,6 +83,14 @@ impl World {
             || meets(b, self.list_of(a))
             // With no fault, every client reaches every node, and not to know is no excuse.
             || self.facts.undisturbed && !self.has_fallen_back(a) && !self.has_fallen_back(b)
+            || self.always_meet(self.list_of(a), self.list_of(b))
+    }
+
+    /// Whether no fault excuses two lists for not knowing of each other: all clients require
+    /// agreement, and each majority of either list has a node of the other.
+    fn always_meet(&self, a: usize, b: usize) -> bool {
+        let (a, b) = (self.plan.lists[a], self.plan.lists[b]);
+        self.plan.agreement == Agreement::All && a.blocks(b) && b.blocks(a)
     }
 
     /// Whether the client of this hold has ever won by a plain majority.

@@ -36,7 +36,7 @@ pub fn time_to_live(node: &Node) -> Duration {
 
 /// The words of the marker's header, or none on a blank node.
 pub fn header(node: &Node) -> Vec<String> {
-    let text: String = node.cmd(&["GETRANGE", MARKER, "0", "2047"]);
+    let text: String = node.cmd(&["GETRANGE", MARKER, "0", "1983"]);
     text.split_whitespace().map(str::to_owned).collect()
 }
 

@@ -74,7 +74,7 @@ impl Session<'_> {
 
     pub(super) fn send_marker(&mut self, probe: Option<Probe>, now: Moment) {
         let errand = probe.as_ref().map_or(&Errand::Nothing, |probe| &probe.errand);
-        let terms = self.nodes.agreement.terms();
+        let terms = self.nodes.agreement.terms(self.queue.index, now);
         let request = marker::Request {
             fresh: self.nodes.random(),
             known: self.nodes.table.read(|infos| infos.get(self.queue.index)?.known_id),
@@ -86,6 +86,7 @@ impl Session<'_> {
             errand,
             view: terms.view.as_ref(),
             client: &self.nodes.record.id,
+            challenge: terms.challenge,
             longest_max_ttl: terms.longest_max_ttl,
             with_clients: terms.wants_clients && probe.is_some(),
             // Errands are rare, and so need not be kept for sending again.

@@ -2,8 +2,10 @@
 //! finds its own nodes on that list.
 
 mod known;
+mod seal;
 
 pub(crate) use known::{KnownView, KnownViews, life};
+pub(crate) use seal::{Seal, has_met_all};
 
 use super::Moment;
 use super::winning::{Overlap, size};

@@ -22,10 +22,12 @@
 --      15 the client's id
 --      16 how long a registration lasts, in milliseconds
 --      17 '1' to list who has each view
+--      18 the digest of the view's list
+--      19 the challenge that seals the node for that list, or ''
 -- Reply {'format', version} for a marker of another format, {'foreign'} for any other value,
 --       {'clock'} if the node's time is of no use, or
 --       {state, id, time, the end of its quarantine for this client, floor, roster, write error,
---        standing, the highest mark or 0, when it was stamped, the reply of views.lua}
+--        the seal or '', standing, the highest mark or 0, when it was stamped, the reply of views.lua}
 -- The standing is 'serves', 'sits' out its quarantine, is 'due' its floor, has been 'claimed' by
 -- this call, or is 'unstamped': the reply shows a stamp that this call may not write.
 
@@ -152,7 +154,9 @@ else
     if stored == '' then
       redis.call('SETRANGE', key, tostring(SIZE - 1), '\0')
     end
-    redis.call('SETRANGE', key, '0', header .. string.rep(' ', HEADER - #header))
+    -- This breaks the seal too.
+    stored = header .. string.rep(' ', HEADER - #header)
+    redis.call('SETRANGE', key, '0', stored)
   elseif ARGV[6] == '1' then
     local written = redis.pcall('SETRANGE', key, '0', 'r')
     write_error = type(written) == 'table' and written.err or ''
@@ -183,5 +187,7 @@ end
 local mark = errand == 'marks' and highest_mark() or 0
 local views = update_views(string.sub(key, 1, -5), math.floor(now / 1000), ARGV[15], ARGV[14],
   tonumber(ARGV[16]), ARGV[17] == '1')
-return {marker.state, marker.id, now, ends, marker.floor, marker.roster, write_error, standing, mark,
-        marker.born, views}
+local is_registered = ARGV[14] ~= '' and views[1] == ''
+local seal = is_registered and update_seal(key, stored, ARGV[18], ARGV[19], fresh) or ''
+return {marker.state, marker.id, now, ends, marker.floor, marker.roster, write_error, seal, standing,
+        mark, marker.born, views}

@@ -1,4 +1,5 @@
--- The views of the clients that take locks. marker.lua follows this file, and calls `update_views`.
+-- The views of the clients that take locks. marker.lua follows this file, and calls `update_views`
+-- and `update_seal`.
 --
 -- The key has a line for each view: when the registrations of its unnamed clients lapse, the named
 -- ones as ID:LAPSE parted by commas, and the view, which only clients read. Times are milliseconds.
@@ -102,3 +103,17 @@ local function update_views(namespace, now, client, text, life, with_clients)
   return reply
 end
 
+
+-- Where the marker's header has the seal: a list's digest, and 'sealed' or a challenge.
+local SEAL_AT = 1984
+
+-- Gives the seal to `list`, which has just been registered, and returns its second word. Another
+-- list's seal or challenge makes way for a `fresh` challenge, and the right `answer` seals.
+local function update_seal(key, header, list, answer, fresh)
+  local old = string.match(header, '^' .. list .. ' (%w+)', SEAL_AT + 1)
+  local new = old == answer and 'sealed' or old or fresh
+  if new ~= old then
+    redis.call('SETRANGE', key, tostring(SEAL_AT), list .. ' ' .. new .. string.rep(' ', 16 - #new))
+  end
+  return new
+end
