@@ -66,7 +66,7 @@ pub(super) fn no_quorum(nodes: &Nodes, spec: &LockSpec, answers: &[Answer]) -> E
     let awaits_all = nodes.config.require_agreement && !nodes.agreement.is_introduced();
     let message = match causes.is_empty() {
         true => format!("no quorum for {spec} in time, though all nodes serve"),
-        false if awaits_all && size(usable) >= needed => format!(
+        false if awaits_all && heard >= needed => format!(
             "agreement is required for {spec}, and a client with another list could be locking on \
              the nodes that this one has not heard from ({causes}); bring those back, or turn off \
              require_agreement if all clients have the same nodes"

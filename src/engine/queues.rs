@@ -118,7 +118,7 @@ impl Waiter<'_> {
     }
 
     pub(super) fn was_contended(&self) -> bool {
-        self.queues.contended.has(self.queue)
+        self.queues.contended.has(self.queue, self.queues.nodes.now())
     }
 
     pub(super) fn last_error(&self) -> Option<AttemptError> {
@@ -128,8 +128,9 @@ impl Waiter<'_> {
     /// `error` is that of an attempt made before joining.
     pub(super) fn join(&mut self, arrived: Moment, error: Option<AttemptError>) {
         error.iter().for_each(|error| self.note_contention(error));
+        let was_contended = self.queues.contended.has(self.queue, arrived);
         let mut queues = self.queues.queues.lock();
-        let new = || (self.spec.clone(), LocalQueue::new(error, self.was_contended()));
+        let new = || (self.spec.clone(), LocalQueue::new(error, was_contended));
         self.number = Some(queues.entry(self.queue).or_insert_with(new).1.join(arrived));
     }
 
@@ -177,7 +178,7 @@ impl Waiter<'_> {
         let (mode, now) = (self.spec.mode, nodes.now());
         self.leave(|queue, number| {
             if queue.last_error().is_none() {
-                contended.remove(id);
+                contended.remove(id, now);
             }
             queue.won(number, turn, mode == Mode::Shared, now, pause);
             // Another permit may be free, or be released by another client.
@@ -190,7 +191,7 @@ impl Waiter<'_> {
     /// Readers are left out, since those without a ticket share their attempts.
     fn note_contention(&self, error: &AttemptError) {
         if self.spec.mode != Mode::Shared && error.is_contention() {
-            self.queues.contended.insert(self.queue);
+            self.queues.contended.insert(self.queue, self.queues.nodes.now());
         }
     }
 

@@ -90,14 +90,12 @@ impl Agreement {
         self.introduced.load(SeqCst)
     }
 
-    /// Returns the nodes that a probe would seal, if this call has let the client begin to lock.
+    /// Returns the nodes that a probe would seal, to one of the callers that may now lock.
     pub(super) fn finish_introduction(&self, now: Moment) -> u64 {
         let mut state = self.state.lock();
-        state.introduction.finish(now);
-        match self.introduced.swap(state.introduction.is_complete(), SeqCst) {
-            true => 0,
-            false => set_of((0..state.own.len()).map(|node| state.challenge(node, now).is_some())),
-        }
+        let is_first = state.introduction.finish(now);
+        self.introduced.store(state.introduction.is_complete(), SeqCst);
+        set_of((0..state.own.len()).map(|node| is_first && state.challenge(node, now).is_some()))
     }
 
     /// Has probes register the view from now on. Returns whether the caller is to send them, which

@@ -54,6 +54,8 @@ impl Introduction {
         }
         let registration = Registration { counts_until: sent + self.trust, seal };
         self.nodes.get_mut(node).into_iter().for_each(|it| *it = registration);
+        // Without waiting for a caller, so that an idle client keeps the nodes sealed too.
+        self.is_complete |= self.is_strict && size(self.heard(now)) == self.nodes.len();
     }
 
     /// The node has restarted, or is in quarantine. It shows none of the views that it had before.
@@ -76,12 +78,14 @@ impl Introduction {
     }
 
     /// Lets the client lock, if enough nodes have answered. They have had their time.
-    pub(super) fn finish(&mut self, now: Moment) {
+    /// Returns whether this has ended a round with success, which is so for one of its callers.
+    pub(super) fn finish(&mut self, now: Moment) -> bool {
         let sealed = set_of(self.nodes.iter().map(|it| it.seal == Some(Seal::Set)));
         self.is_complete |= match self.is_strict {
             true => has_met_all(self.nodes.len(), self.heard(now), sealed),
             false => self.is_on_quorum(now),
         };
+        self.is_complete && self.round.take().is_some()
     }
 
     /// What would seal `node`, if the client can vouch for having met all nodes.
@@ -137,7 +141,14 @@ mod tests {
         };
         assert!(renewed_at(30, &[0]));
         assert!(!renewed_at(31, &[]));
-        assert!(!renewed_at(2, &[0, 1]));
+        assert!(!renewed_at(2, &[1, 2]));
+    }
+
+    #[test]
+    fn an_idle_client_vouches_again_once_all_nodes_have_answered_its_probes() {
+        let mut introduction = after(true, &[OPEN; 3]);
+        (0..3).for_each(|node| introduction.note(node, OPEN, second(99), second(99)));
+        assert_eq!(introduction.challenge(0, second(99)), Some(7));
     }
 
     #[test]

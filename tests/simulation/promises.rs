@@ -318,7 +318,12 @@ impl World {
         let is_long_after = b.began.at > a.granted_at + self.plan.max_ttl + 8 * SECOND
             && !facts.clock_strayed
             && !facts.clock_jumped;
-        (self.met_at_grant(earlier, later) || is_long_after)
+        // Until then the earlier one's view has not lapsed, and after it the clocks order them.
+        let is_soon_after = b.granted_at <= a.began.at + self.plan.max_ttl;
+        let is_agreed = self.always_meet(earlier, later)
+            && !facts.clock_jumped
+            && (is_soon_after || !facts.clock_strayed);
+        (self.met_at_grant(earlier, later) || is_long_after || is_agreed)
             && (!facts.data_lost || !facts.clock_strayed || facts.is_witnessed_since(first_asked))
             && self.refounding_since(first_asked).all(passed)
     }

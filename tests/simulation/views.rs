@@ -75,7 +75,7 @@ impl World {
 
     /// The same for each of their renewals so far.
     pub(super) fn still_meet(&self, a: usize, b: usize) -> bool {
-        self.meet_by(a, b, |id, list| self.must_meet(id, list))
+        self.meet_by(a, b, |id, list| self.must_meet(id, list)) || self.always_meet(a, b)
     }
 
     fn meet_by(&self, a: usize, b: usize, meets: impl Fn(usize, usize) -> bool) -> bool {
@@ -83,13 +83,12 @@ impl World {
             || meets(b, self.list_of(a))
             // With no fault, every client reaches every node, and not to know is no excuse.
             || self.facts.undisturbed && !self.has_fallen_back(a) && !self.has_fallen_back(b)
-            || self.always_meet(self.list_of(a), self.list_of(b))
     }
 
-    /// Whether no fault excuses two lists for not knowing of each other: all clients require
+    /// Whether no fault excuses the clients of two holds for not knowing of each other: all require
     /// agreement, and each majority of either list has a node of the other.
-    fn always_meet(&self, a: usize, b: usize) -> bool {
-        let (a, b) = (self.plan.lists[a], self.plan.lists[b]);
+    pub(super) fn always_meet(&self, a: usize, b: usize) -> bool {
+        let (a, b) = (self.plan.lists[self.list_of(a)], self.plan.lists[self.list_of(b)]);
         self.plan.agreement == Agreement::All && a.blocks(b) && b.blocks(a)
     }
 

@@ -34,7 +34,7 @@ pub fn time_to_live(node: &Node) -> Duration {
     ms(node.cmd::<i64>(&["PTTL", NAME]).try_into().expect("a key that expires"))
 }
 
-/// The words of the marker's header, or none on a blank node.
+/// The words of the marker's header up to the seal, or none on a blank node.
 pub fn header(node: &Node) -> Vec<String> {
     let text: String = node.cmd(&["GETRANGE", MARKER, "0", "1983"]);
     text.split_whitespace().map(str::to_owned).collect()

@@ -206,9 +206,13 @@ impl LocalQueue {
         if self.signal == Signal::Muted {
             self.signal = Signal::None;
         }
-        let Some(AttemptError::Busy(_)) = self.last_error else { return None };
-        self.has_entry = true;
-        self.head_ticket(offset)
+        let is_waiting = match self.last_error {
+            // Its first attempt is on its way, perhaps with a ticket.
+            None => self.has_entry,
+            Some(ref error) => matches!(error, AttemptError::Busy(_)),
+        };
+        self.has_entry |= is_waiting;
+        is_waiting.then(|| self.head_ticket(offset))?
     }
 
     /// The release is on its way. A head that no node will wake looks now.

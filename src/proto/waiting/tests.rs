@@ -62,6 +62,14 @@ fn a_lock_that_was_contended_is_asked_for_with_a_ticket_at_once_and_is_not_calle
 }
 
 #[test]
+fn a_release_keeps_the_entry_of_a_first_attempt_that_is_still_unanswered() {
+    let mut queue = LocalQueue::new(None, true);
+    queue.join(Moment::from_micros(10));
+    assert_eq!(turn(&mut queue, 0), Ok(Turn::Head));
+    assert_eq!(queue.released(0), Some(10));
+}
+
+#[test]
 fn a_ticket_never_moves_later() {
     let mut queue = refused(1);
     assert_eq!([5, 9, 2].map(|offset| queue.ticket(0, offset)), [15, 15, 12].map(Some));
