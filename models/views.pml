@@ -3,10 +3,11 @@
  * reply may be lost, and the nodes in RESTARTS forget everything any number of times.
  * The views are ABC and ABCDE; with -DREPLACE, ABC and ABD; with -DTHREE, also ABE. A node that
  * only one view has always answers and grants, which is the worst case for the others.
- * With -DDELAYS a reply arrives in a step of its own. To keep -DTHREE small, a node and a client
- * there learn of a registration, and of its lapse, in the same step.
- * A client is introduced once it has heard from all its nodes, or from a sealed majority. A process
- * may end at any step, and its successor knows nothing.
+ * With -DDELAYS a reply arrives in a step of its own.
+ * A client is introduced once it has heard from all its nodes. With -DSEALS or -DREPLACE a sealed
+ * majority will do, and a process may end at any step, for a successor that knows nothing.
+ * To keep -DTHREE and -DSEALS small, no node restarts there, and a node and a client learn of a
+ * registration, and of its lapse, in the same step.
  * Assumes: each majority of a list has a node of the other lists.
  * With -DCOMMON_NODE, instead: there is one node on which all clients are registered when they win.
  * Either way, a client trusts a reply for no longer than a quarantine lasts.
@@ -14,7 +15,8 @@
  * node with its mark, which is what tokens.pml needs. After that, clocks order the tokens.
  * Mutants: -DPLAIN_MAJORITY, -DVOTE_UNREGISTERED, -DLAPSE_BEFORE_LEASE, -DLAPSE_AT_RELEASE,
  * -DFORGET_IN_SILENCE, -DTRUST_QUARANTINED, -DTRUST_OLD_REPLY, -DBARE_MAJORITY, -DSEAL_SURVIVES,
- * -DVOUCH_BESIDE_OTHERS, -DNO_GENERATION, -DANSWER_OLD_CHALLENGE, -DINTRODUCE_IN_QUARANTINE.
+ * -DVOUCH_BESIDE_OTHERS, -DNO_GENERATION, -DANSWER_OLD_CHALLENGE, -DINTRODUCE_IN_QUARANTINE,
+ * -DSEAL_IN_QUARANTINE, -DSTAY_INTRODUCED, -DADOPT_UNINTRODUCED.
  * Limits of the protocol, which fail too: -DONE_SHARED, where the views are ABC and ADE; and
  * -DNO_CLOCKS. */
 #define A 1
@@ -37,8 +39,12 @@
 #define nodes(v) ((v) == 0 -> A | B | C : A | B | C | D | E)
 #define SHARED (A | B | C)
 #endif
-#ifdef RESTARTS
-#elif defined(THREE) || defined(DELAYS)
+#if defined(THREE) || defined(SEALS)
+#define LAPSE_AT_ONCE
+#elif defined(REPLACE) && !defined(COMMON_NODE)
+#define SEALS
+#endif
+#if defined(LAPSE_AT_ONCE) || defined(DELAYS)
 #define RESTARTS 0
 #elif defined(REPLACE)
 #define RESTARTS SHARED
@@ -145,7 +151,7 @@ hidden byte v;
 #endif
 #ifdef ADOPT_UNINTRODUCED
 #define RENEWS (valid && winner == me)
-#elif defined(COMMON_NODE) || defined(RENEW_INTRODUCED)
+#elif defined(COMMON_NODE)
 #define RENEWS false
 #else
 #define RENEWS (valid && winner == me && holds)
@@ -198,10 +204,10 @@ inline register() {
 /* One script registers the view and lists all. So a reply has the client's own, and is never 0. */
 inline probe() {
   register();
-#ifdef COMMON_NODE
-  reply = 0;
-#else
+#ifdef SEALS
   reply = ((sealed[me] & n) -> SEAL : CURRENT);
+#else
+  reply = 0;
 #endif
   each_view { add(reply, ((listed[v] & n) -> bit(v) : 0)) }
   skip
@@ -236,7 +242,7 @@ end:
 #else
   :: d_step { probe(); hear() }
 #endif
-#ifdef THREE
+#ifdef LAPSE_AT_ONCE
   :: d_step { MAY_LAPSE -> lapse(); remove(listed[me], n) }
 #else
   :: d_step { register() }                             /* the reply is lost, or its client gone */
@@ -311,7 +317,7 @@ init {
       }
       if :: ones(set) == 1 && (set & RESTARTS) -> run node(set) :: else fi
     }
-#ifndef COMMON_NODE
+#ifdef SEALS
     for (me : 0 .. VIEWS - 1) { run successor(me) }
 #endif
   }
