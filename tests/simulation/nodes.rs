@@ -30,6 +30,8 @@ pub(super) struct Node {
     pub(super) view: View,
     /// Until when, in true time, it has each list among the views.
     pub(super) registered: ByList<i64>,
+    /// The step at which it got its present challenge, or 0 if that came with old data.
+    pub(super) challenged: u64,
 }
 
 impl Node {
@@ -47,6 +49,7 @@ impl Node {
             serves_since: None,
             view: View::default(),
             registered: ByList::default(),
+            challenged: 0,
         }
     }
 }
@@ -88,6 +91,9 @@ impl World {
         let mut granted = false;
         for (words, reply, error, probe, view) in scripts {
             if let Some(probe) = probe {
+                if probe.registers {
+                    self.check_seal_rule(client, node, &view.seal);
+                }
                 let (now, node) = (self.now(), &mut self.nodes[node]);
                 let end = |left| now + node.clock.true_span(left);
                 node.registered = probe.left.map(|left| left.map_or(0, end));
@@ -169,7 +175,7 @@ impl World {
         let (now, step) = (self.now(), self.step());
         let node = &mut self.nodes[id];
         (node.born, node.saw_all_new, node.founded) = (now, false, false);
-        (node.reborn, node.serves_since) = (step, None);
+        (node.reborn, node.serves_since, node.challenged) = (step, None, 0);
         node.view = View::of(&node.server.store);
         if self.options.wire && node.server.store.keys.is_empty() {
             let words = ["DEL", "redfence:node", "redfence:views", "x", "y"].map(Vec::from).into();

@@ -10,6 +10,8 @@ use crate::testing::server::store::{Store, Value};
 pub(super) const MARKER: &[u8] = b"redfence:node";
 /// The bytes of the marker that come before the marks.
 const HEADER: usize = 2048;
+/// Where the header has a list's digest, and then `sealed` or a challenge.
+const SEAL: usize = 1984;
 const PERMITS: &[u8] = b"rf:permits:";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -38,9 +40,17 @@ pub(super) struct Lock {
     pub(super) shown: Vec<u8>,
 }
 
+#[derive(Default, PartialEq)]
+pub(super) struct Seal {
+    pub(super) digest: Vec<u8>,
+    /// `sealed`, or a challenge.
+    pub(super) word: Vec<u8>,
+}
+
 #[derive(Default)]
 pub(super) struct View {
     pub(super) marker: Marker,
+    pub(super) seal: Seal,
     pub(super) floor: i64,
     /// When the quarantine that it has completed ended, by its clock.
     pub(super) served_until: i64,
@@ -70,8 +80,10 @@ impl View {
                 mark: i64::from_be_bytes(text[at..at + 8].try_into().unwrap()),
             }
         };
+        let mut seal = text[SEAL..HEADER].split(|&byte| byte == b' ').map(<[u8]>::to_vec);
         Self {
             marker,
+            seal: Seal { digest: seal.next().unwrap(), word: seal.next().unwrap() },
             floor: number(8),
             served_until: number(5) + number(7),
             locks: NAMES.map(lock),
@@ -83,6 +95,8 @@ impl View {
 #[derive(Clone, Copy)]
 pub(super) struct Shown {
     pub(super) serves: bool,
+    /// Whether the probe has registered a view, and so was told of the seal.
+    pub(super) registers: bool,
     /// For each list that is among the views, how long it will stay there by the node's clock.
     pub(super) left: ByList<Option<i64>>,
 }
@@ -91,11 +105,23 @@ impl Shown {
     /// `None` for the reply of another script.
     pub(super) fn of(reply: &Reply, lists: &[List]) -> Option<Self> {
         let Reply::Array(items) = reply else { return None };
-        let [Reply::Bulk(_), .., Reply::Bulk(standing), _, _, Reply::Array(views)] = &items[..]
+        let [
+            Reply::Bulk(_),
+            ..,
+            Reply::Bulk(seal),
+            Reply::Bulk(standing),
+            _,
+            _,
+            Reply::Array(views),
+        ] = &items[..]
         else {
             return None;
         };
-        let mut shown = Self { serves: standing == b"serves", left: ByList::default() };
+        let mut shown = Self {
+            serves: standing == b"serves",
+            registers: !seal.is_empty(),
+            left: ByList::default(),
+        };
         for view in &views[1..] {
             let Reply::Array(fields) = view else { panic!("a view that is no array: {view}") };
             let [Reply::Bulk(text), Reply::Int(left), ..] = &fields[..] else {

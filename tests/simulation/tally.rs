@@ -40,6 +40,7 @@ const PATHS: &[&str] = &[
     "path: minimum hold waited out",
     "path: node founded",
     "path: node recovering",
+    "path: node sealed",
     "path: password rotated",
     "path: permits side by side",
     "path: plain majority, with a warning",

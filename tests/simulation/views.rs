@@ -4,7 +4,7 @@
 //! them. So one that ignores a view, or forgets it too soon, is still held to the promise.
 
 use super::lists::{Agreement, ByList, List};
-use super::stored::Shown;
+use super::stored::{Seal, Shown};
 use super::tally::{PLAIN, STRANGERS, STRICT_STRANGERS};
 use super::world::World;
 
@@ -51,6 +51,30 @@ impl World {
                     knowledge.since = None;
                 }
             }
+        }
+    }
+
+    /// The seal rule: a registration leaves the node's seal to the list of its client, and only a
+    /// client that requires agreement and knows of no other list answers a challenge.
+    pub(super) fn check_seal_rule(&mut self, client: usize, node: usize, seal: &Seal) {
+        let process = self.processes[client].0.clone();
+        let others = (0..self.plan.lists.len()).filter(|list| *list != process.list);
+        if others.clone().any(|list| self.digests[list] == seal.digest) {
+            self.break_rule("the seal rule", format!("c{client} left n{node} to another list"));
+        }
+        self.digests[process.list].clone_from(&seal.digest);
+        if *seal == self.nodes[node].view.seal {
+            return;
+        }
+        if seal.word != b"sealed" {
+            self.nodes[node].challenged = self.step();
+            return;
+        }
+        self.tally.count("path: node sealed");
+        // An answer may be late, so only what its client knew before the challenge counts.
+        let mut known_since = others.filter_map(|list| process.state().views.lists[list].since);
+        if !process.agrees || known_since.any(|at| at < self.nodes[node].challenged) {
+            self.break_rule("the seal rule", format!("c{client} sealed n{node}, and cannot vouch"));
         }
     }
 

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::clock::{MS, TrueTime, sleep};
+use super::lists::ByList;
 use super::network::Network;
 use super::nodes::Node;
 use super::plan::{Dice, Plan};
@@ -33,6 +34,8 @@ pub(super) struct World {
     /// The process of each task that has not finished its workload.
     pub(super) working: Vec<usize>,
     pub(super) facts: Facts,
+    /// The digest that nodes have stored for each list.
+    pub(super) digests: ByList<Vec<u8>>,
     pub(super) holds: Vec<Hold>,
     pub(super) trails: Vec<Trail>,
     pub(super) storage: Storage,
@@ -62,6 +65,7 @@ impl Sim {
             processes: Vec::new(),
             working: Vec::new(),
             facts: Facts { undisturbed: plan.undisturbed, ..Facts::default() },
+            digests: ByList::default(),
             holds: Vec::new(),
             trails: Vec::new(),
             storage: Storage::default(),
