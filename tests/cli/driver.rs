@@ -17,23 +17,27 @@ pub const HOLD: &str = "echo ready; read line";
 
 /// `program`, with none of the developer's own settings.
 pub fn clean(program: &str) -> Command {
-    static HANG_UP: Once = Once::new();
-    HANG_UP.call_once(hide_nohup_from_children);
+    static SIGNALS: Once = Once::new();
+    SIGNALS.call_once(hide_ignored_signals_from_children);
     let mut command = Command::new(program);
     command.env_clear().envs(std::env::var_os("PATH").map(|path| ("PATH", path)));
     command.envs(std::env::var_os("LLVM_PROFILE_FILE").map(|path| ("LLVM_PROFILE_FILE", path)));
     command
 }
 
-/// Children inherit an ignored HUP, but get the default for one that is caught.
-fn hide_nohup_from_children() {
+/// `nohup` ignores HUP, and a script's `&` ignores INT and QUIT. Children inherit an ignored signal,
+/// but get the default for one that is caught.
+fn hide_ignored_signals_from_children() {
     let status = std::fs::read_to_string("/proc/self/status").unwrap();
     let ignored = status.lines().find_map(|line| line.strip_prefix("SigIgn:")).unwrap();
-    if u128::from_str_radix(ignored.trim(), 16).unwrap() & 1 == 1 {
-        // The handler outlives the runtime.
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
-        let _context = runtime.enter();
-        drop(signal(SignalKind::hangup()).unwrap());
+    let ignored = u128::from_str_radix(ignored.trim(), 16).unwrap();
+    // The handlers outlive the runtime.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build().unwrap();
+    let _context = runtime.enter();
+    for number in [Signal::SIGHUP, Signal::SIGINT, Signal::SIGQUIT].map(|it| it as i32) {
+        if ignored >> (number - 1) & 1 == 1 {
+            drop(signal(SignalKind::from_raw(number)).unwrap());
+        }
     }
 }
 
