@@ -184,7 +184,7 @@ fn hold_for_children_keeps_the_lock_until_the_last_one_ends() {
     let mut run = script(&nodes, "--hold-for-children job", text).start();
     let command = run.pids()[0];
     eventually_blocking("the command has ended", || !is_alive(command));
-    script(&nodes, "--wait 300ms job", "true").end().expect(75, "");
+    script(&nodes, "--wait 2s job", "true").end().expect(75, "");
     assert_eq!(run.finish().expect(5, "").stdout, "done\n");
     assert!(!is_held(&nodes, "job"));
 }

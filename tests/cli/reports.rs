@@ -184,7 +184,7 @@ fn names_and_values_cannot_steer_the_terminal() {
     let ended = redfence(&nodes, "inspect --json").arg(text).end();
     assert!(is_tame(&ended.stdout), "{ended:?}");
     assert_eq!(ended.json()["nodes"][0]["holder"], json!({ "kind": "foreign", "value": text }));
-    let busy = redfence(&nodes, "run --wait 500ms").args([text, "--", "true"]).end().expect(75, "");
+    let busy = redfence(&nodes, "run --wait 2s").args([text, "--", "true"]).end().expect(75, "");
     assert!(is_tame(&busy.stderr) && busy.stderr.lines().count() == 1, "{busy:?}");
 }
 

@@ -86,7 +86,7 @@ fn a_programs_wait_for_a_foreign_key_says_whether_it_will_ever_end() {
 fn the_busy_exit_code_stands_for_a_busy_lock_and_nothing_else() {
     let nodes = founded(1);
     let _holder = script(&nodes, "job", HOLD).ready();
-    for wait in ["--no-wait", "--wait 300ms"] {
+    for wait in ["--no-wait", "--wait 2s"] {
         let run = |code| script(&nodes, &format!("{wait} --busy-exit-code {code} job"), "echo ran");
         run(9).end().expect(9, "\"job\"");
         let skipped = run(0).end().expect(0, "");

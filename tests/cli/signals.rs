@@ -39,7 +39,7 @@ fn the_lock_is_kept_until_the_children_of_a_terminated_command_have_ended() {
     let shell = run.stderr().trim().parse().unwrap();
     run.signal(SIGTERM);
     eventually_blocking("the shell is dead", || !is_alive(shell));
-    script(&nodes, "--wait 500ms job", "true").end().expect(75, "");
+    script(&nodes, "--wait 2s job", "true").end().expect(75, "");
     assert_eq!(run.finish().expect(143, "").stdout, "cleaned up\n");
     assert!(!is_held(&nodes, "job"));
 }
