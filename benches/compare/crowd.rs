@@ -73,7 +73,7 @@ async fn turn(clients: &[Subject], Timing { window, grace }: Timing) -> Figures 
 
 /// Clients last for one turn, so that none idles beside another's.
 async fn ours(urls: &[String], size: usize, timing: Timing, losses: &mut Losses) -> Figures {
-    let clients = fleet::connect(urls, size).await;
+    let clients = fleet::register(urls, size).await;
     let bystanders = Bystanders::take(urls, &clients[0], BYSTANDERS).await;
     let subjects: Vec<_> = clients.iter().cloned().map(Subject::Redfence).collect();
     let figures = turn(&subjects, timing).await;

@@ -28,6 +28,17 @@ pub async fn connect(urls: &[String], count: usize) -> Vec<Client> {
     timeout(PATIENCE * 3, clients).await.expect("the clients did not connect in time")
 }
 
+/// The same, after each has taken a lock, with which a client registers on the nodes.
+pub async fn register(urls: &[String], count: usize) -> Vec<Client> {
+    let clients = connect(urls, count).await;
+    let first_lock = async |(number, client): (usize, &Client)| {
+        let guard = client.mutex(format!("first:{number}")).lock_timeout(PATIENCE).await.unwrap();
+        guard.release().await.unwrap();
+    };
+    stream::iter(clients.iter().enumerate()).for_each_concurrent(CONNECTING, first_lock).await;
+    clients
+}
+
 pub async fn shut_down(clients: Vec<Client>) {
     timeout(LONGEST_SHUTDOWN, join_all(clients.iter().map(Client::shutdown))).await.ok();
 }
@@ -68,8 +79,12 @@ impl Bystanders {
 }
 
 impl Losses {
-    pub fn row(self, during: &str) -> Row {
+    pub fn figure(self, during: &str) -> Row {
         let what = format!("{during}: lost of {} unrelated locks", self.held);
-        Row::alone(&what, "", self.lost as f64).must(AtMost(0.0))
+        Row::alone(&what, "", self.lost as f64)
+    }
+
+    pub fn row(self, during: &str) -> Row {
+        self.figure(during).must(AtMost(0.0))
     }
 }

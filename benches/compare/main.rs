@@ -12,6 +12,7 @@ mod million;
 mod permits;
 mod plot;
 mod publish;
+mod puppets;
 mod queue;
 mod raises;
 mod readers;

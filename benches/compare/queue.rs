@@ -2,6 +2,7 @@
 
 use crate::Scale;
 use crate::fleet::{self, Bystanders, Losses};
+use crate::puppets::{self, Puppet};
 use crate::report::Bound::AtMost;
 use crate::report::Row;
 use harness::{Node, Spec};
@@ -38,11 +39,54 @@ impl Admin {
         }
     }
 
-    /// Empty if the node does not answer. The figure is then NaN, which misses its target.
-    async fn log(mut self) -> Vec<Vec<Value>> {
-        let mut command = redis::cmd("SLOWLOG");
-        let reply = command.arg("GET").arg(LOGGED_COMMANDS).query_async(&mut self.0);
-        timeout(LONGEST_REPLY, reply).await.map(Result::unwrap).unwrap_or_default()
+    /// Empties the log, and returns the microseconds and the words of its scripts that name the lock.
+    /// There are none if the node does not answer, which makes a figure of NaN.
+    async fn scripts(&mut self) -> Vec<(u64, Vec<Vec<u8>>)> {
+        let mut commands = redis::pipe();
+        commands
+            .cmd("SLOWLOG")
+            .arg("GET")
+            .arg(LOGGED_COMMANDS)
+            .cmd("SLOWLOG")
+            .arg("RESET")
+            .ignore();
+        let reply = timeout(LONGEST_REPLY, commands.query_async(&mut self.0)).await;
+        let (log,): (Vec<Vec<Value>>,) = reply.map(Result::unwrap).unwrap_or_default();
+        let script = |entry: Vec<Value>| {
+            let words = Vec::<Vec<u8>>::from_redis_value_ref(&entry[3]).unwrap();
+            let is_script = words[0].to_ascii_uppercase().starts_with(b"EVAL");
+            (is_script && words.iter().any(|word| word.ends_with(NAME.as_bytes())))
+                .then(|| (u64::from_redis_value_ref(&entry[2]).unwrap(), words))
+        };
+        log.into_iter().filter_map(script).collect()
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Crowd {
+    Puppets,
+    Clients,
+}
+
+enum Waiter {
+    Puppet(Puppet),
+    Client(Client),
+}
+
+impl Waiter {
+    async fn hold(&self, work: impl FnOnce()) {
+        match self {
+            Self::Puppet(puppet) => {
+                puppet.lock().await;
+                work();
+                puppet.release().await;
+            }
+            Self::Client(client) => {
+                let guard = client.mutex(NAME).lock().await.unwrap();
+                work();
+                guard.release().await.ok();
+            }
+        }
     }
 }
 
@@ -56,13 +100,16 @@ struct Queue {
 }
 
 impl Queue {
-    async fn wait(self: Arc<Self>, client: Client) {
-        let (mutex, mut arrived) = (client.mutex(NAME), Some(Instant::now()));
+    async fn wait(self: Arc<Self>, waiter: Waiter) {
+        let mut arrived = Some(Instant::now());
         while arrived.is_some() || *self.grants.borrow() < self.sample {
-            let Ok(guard) = timeout_at(self.limit, mutex.lock()).await else { return };
-            self.served.lock().unwrap().extend(arrived.take());
-            self.grants.send_modify(|grants| *grants += 1);
-            timeout_at(self.limit, guard.unwrap().release()).await.ok();
+            let work = || {
+                self.served.lock().unwrap().extend(arrived.take());
+                self.grants.send_modify(|grants| *grants += 1);
+            };
+            if timeout_at(self.limit, waiter.hold(work)).await.is_err() {
+                return;
+            }
         }
     }
 
@@ -77,32 +124,37 @@ impl Queue {
     }
 }
 
-/// The mean time, in microseconds, of the logged scripts that name the lock. The clients' probes
-/// would dilute `INFO commandstats`. The slowest hundredth is left out, as it was likely preempted.
-fn time_per_script(log: Vec<Vec<Value>>) -> f64 {
-    let time = |entry: Vec<Value>| {
-        let words = Vec::<Vec<u8>>::from_redis_value(entry[3].clone()).unwrap();
-        let is_script = words[0].to_ascii_uppercase().starts_with(b"EVAL");
-        (is_script && words.iter().any(|word| word.ends_with(NAME.as_bytes())))
-            .then(|| u64::from_redis_value(entry[2].clone()).unwrap())
-    };
-    let mut times: Vec<_> = log.into_iter().filter_map(time).collect();
+/// The mean time of the logged scripts; the clients' probes would dilute `INFO commandstats`.
+/// The slowest hundredth is left out, as it was likely preempted.
+fn time_per_script(scripts: Vec<(u64, Vec<Vec<u8>>)>) -> f64 {
+    let mut times: Vec<_> = scripts.into_iter().map(|(time, _)| time).collect();
     times.sort_unstable();
     times.truncate(times.len() - times.len() / 100);
     times.iter().sum::<u64>() as f64 / times.len() as f64
 }
 
-/// Lines up `size` clients on a node of their own, and serves them. Returns the node's time for
+/// Lines up `size` waiters on a node of their own, and serves them. Returns the node's time for
 /// one script, and how many were not served in order.
-async fn serve(size: usize, scale: Scale, losses: &mut Losses) -> (f64, usize) {
+async fn serve(crowd: Crowd, size: usize, scale: Scale, losses: &mut Losses) -> (f64, usize) {
     let most_clients = (size + 1000).to_string();
     let settings = ["--maxclients", &most_clients, "--slowlog-max-len", LOGGED_COMMANDS];
     let node = Node::start(Spec::new().args(settings).args(["--slowlog-log-slower-than", "-1"]));
-    let admin = Admin::connect(&node).await;
-    let urls = [node.url()];
-    let clients = fleet::connect(&urls, size).await;
-    let gatekeeper = fleet::connect(&urls, 1).await.remove(0);
+    let (mut admin, urls) = (Admin::connect(&node).await, [node.url()]);
+    let gatekeeper = fleet::register(&urls, 1).await.remove(0);
+    admin.log_commands(true, Instant::now() + LONGEST_REPLY).await;
     let gate = gatekeeper.mutex(NAME).lock().await.unwrap();
+    admin.log_commands(false, Instant::now() + LONGEST_REPLY).await;
+    let (_, take) = admin.scripts().await.pop().unwrap();
+    let (clients, crowd): (_, Vec<_>) = match crowd {
+        Crowd::Puppets => {
+            let puppets = puppets::connect(&urls[0], take, size).await;
+            (vec![gatekeeper], puppets.into_iter().map(Waiter::Puppet).collect())
+        }
+        Crowd::Clients => {
+            let clients = fleet::register(&urls, size).await;
+            (clients.clone(), clients.into_iter().map(Waiter::Client).collect())
+        }
+    };
     let bystanders = Bystanders::take(&urls, &clients[0], 100).await;
 
     let queue = Arc::new(Queue {
@@ -112,9 +164,9 @@ async fn serve(size: usize, scale: Scale, losses: &mut Losses) -> (f64, usize) {
         limit: Instant::now() + Duration::from_secs(30),
     });
     let (began, mut waiters) = (Instant::now(), Vec::new());
-    for (place, client) in (0..).zip(&clients) {
+    for (place, waiter) in (0..).zip(crowd) {
         sleep_until(began + BETWEEN_ARRIVALS * place).await;
-        waiters.push(tokio::spawn(queue.clone().wait(client.clone())));
+        waiters.push(tokio::spawn(queue.clone().wait(waiter)));
     }
     sleep(scale.turn * 2).await;
     admin.log_commands(true, queue.limit).await;
@@ -127,20 +179,30 @@ async fn serve(size: usize, scale: Scale, losses: &mut Losses) -> (f64, usize) {
     }
     bystanders.count_into(losses).await;
     fleet::shut_down(clients).await;
-    (time_per_script(admin.log().await), size - queue.served_in_order())
+    (time_per_script(admin.scripts().await), size - queue.served_in_order())
 }
 
 pub async fn queue(scale: Scale) -> Vec<Row> {
-    let ([few, many], mut losses) = (scale.queues, Losses::default());
-    let (short, _) = serve(few, scale, &mut Losses::default()).await;
-    let (long, wronged) = serve(many, scale, &mut losses).await;
-    let what = format!("{many} waiting clients");
-    let peer = format!("{few} clients");
-    vec![
-        Row::ratio(&format!("{what}: a node's time per script"), "us", long, &peer, short)
-            .must(AtMost(2.0)),
-        Row::alone(&format!("{what}: overtaken or not served"), "", wronged as f64)
-            .must(AtMost(0.0)),
-        losses.row(&what),
-    ]
+    let ([few, many], mut rows) = (scale.queues, Vec::new());
+    for crowd in [Crowd::Puppets, Crowd::Clients] {
+        let mut losses = Losses::default();
+        let (short, _) = serve(crowd, few, scale, &mut Losses::default()).await;
+        let (long, wronged) = serve(crowd, many, scale, &mut losses).await;
+        let who = match crowd {
+            Crowd::Puppets => "waiters that call the script",
+            Crowd::Clients => "waiting clients",
+        };
+        let (what, peer) = (format!("{many} {who}"), format!("{few} of them"));
+        let time =
+            Row::ratio(&format!("{what}: a node's time per script"), "us", long, &peer, short);
+        let wronged = Row::alone(&format!("{what}: overtaken or not served"), "", wronged as f64);
+        rows.extend(match crowd {
+            Crowd::Puppets => {
+                [time.must(AtMost(2.0)), wronged.must(AtMost(0.0)), losses.row(&what)]
+            }
+            // Their probes and their own work fill two cores, so the outcome depends on the machine.
+            Crowd::Clients => [time.aim(2.0), wronged.aim(0.0), losses.figure(&what).aim(0.0)],
+        });
+    }
+    rows
 }

@@ -2,7 +2,8 @@
 //!
 //! A dropped flow and a slow server look alike on one connection. Only a second one tells them
 //! apart, and it costs the server a handshake. So it is tried soon enough to save the shortest
-//! lease, but not for a delay that the server has been showing, and ever more rarely in vain.
+//! lease, but not for a delay that the server has been showing or that a crowd explains, and ever
+//! more rarely in vain.
 
 use super::{Moment, backoff};
 use std::time::Duration;
@@ -11,6 +12,8 @@ use std::time::Duration;
 const LEAST_ALLOWANCE: Duration = Duration::from_millis(10);
 /// A silent connection is kept for this many time-outs, so that releases can follow their takes.
 const PATIENCE: u32 = 3;
+/// How long a crowd counts after it was last seen, which spans a waiter's next look.
+const CROWD_LASTS: Duration = Duration::from_secs(5);
 /// The longest pause after a false alarm, in allowances.
 const LONGEST_PAUSE: u32 = 16;
 
@@ -24,6 +27,8 @@ pub(crate) struct Liveness {
     latency: (Duration, Moment),
     /// The shortest lease that was sent, and when it ends.
     lease: (Duration, Moment),
+    /// Until when a crowd of other clients is taken to use the server.
+    crowded_until: Moment,
     /// How many have come in a row, and the latest.
     false_alarms: (u32, Moment),
 }
@@ -36,6 +41,7 @@ impl Liveness {
             heard: long_ago,
             latency: (Duration::ZERO, long_ago),
             lease: (Duration::MAX, long_ago),
+            crowded_until: long_ago,
             false_alarms: (0, long_ago),
         }
     }
@@ -62,10 +68,18 @@ impl Liveness {
         }
     }
 
+    /// The server has a long queue of other clients. A lag is then the likelier cause of a silence,
+    /// and all of them would answer it with a handshake at the same moment.
+    pub(crate) fn saw_crowd(&mut self, now: Moment) {
+        self.crowded_until = now + CROWD_LASTS;
+    }
+
     /// How long a quick server may be silent, from `start` on.
     pub(crate) fn allowance(&self, start: Moment) -> Duration {
         let lease = if start <= self.lease.1 { self.lease.0 } else { Duration::MAX };
-        (self.timeout / 4).min(lease / 8).max(LEAST_ALLOWANCE)
+        let is_crowded = start < self.crowded_until;
+        let most = if is_crowded { self.timeout.saturating_mul(2) } else { self.timeout / 4 };
+        most.min(lease / 8).max(LEAST_ALLOWANCE)
     }
 
     /// When to try a second connection, if the oldest command without a reply was `sent` then.
@@ -109,6 +123,15 @@ mod tests {
         server.lease_sent(ms(400), at(0));
         server.lease_sent(ms(30_000), at(10));
         assert_eq!([100, 500].map(|sent| server.doubt_at(at(sent))), [at(150), at(750)]);
+    }
+
+    #[test]
+    fn a_crowd_excuses_a_longer_silence_for_a_while_and_costs_no_short_lease() {
+        let mut server = Liveness::new(ms(1000));
+        server.saw_crowd(at(0));
+        assert_eq!([2000, 6000].map(|sent| server.doubt_at(at(sent))), [at(4000), at(6250)]);
+        server.lease_sent(ms(3200), at(0));
+        assert_eq!(server.doubt_at(at(2000)), at(2400));
     }
 
     #[test]

@@ -93,6 +93,27 @@ async fn a_slow_node_keeps_its_connection_and_is_soon_left_alone() {
     assert_eq!(nodes[0].calls("subscribe"), 1);
 }
 
+/// Or the first lag would bring the node a handshake from each client of the crowd.
+#[tokio::test]
+async fn a_waiter_far_back_in_a_crowd_opens_no_second_connection_to_a_slow_node() {
+    const HEAD: usize = 16;
+    let nodes = Nodes::of(1);
+    let (route, holder) = (nodes.route(), connect(nodes.urls()).await);
+    let _guard = lock(&holder).await;
+    let _ahead = [(); HEAD].map(|()| waiter(&client(nodes.urls()), NAME));
+    until_queued(&holder, NAME, HEAD).await;
+    let client = ready(builder(route.urls()).node_timeout(SECOND * 2)).await;
+    let _last = waiter(&client, NAME);
+    until_queued(&holder, NAME, HEAD + 1).await;
+    // The answer that put it in the tail has come by the time that this has.
+    client.inspect(NAME).await.unwrap();
+
+    let opened = route[0].connections();
+    route[0].delay(SECOND);
+    client.inspect(NAME).await.unwrap();
+    assert_eq!(route[0].connections(), opened);
+}
+
 #[tokio::test]
 async fn a_node_that_stalls_keeps_its_connection() {
     let nodes = Nodes::of(1);

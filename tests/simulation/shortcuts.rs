@@ -164,6 +164,8 @@ fn the_fast_paths_do_what_the_general_ops_would() {
     let (mut dice, mut now, mut store) = (Dice::new(0), START, stamped());
     let mut taken = BTreeMap::<String, u32>::new();
     let mut beside_a_tail = 0;
+    // By whether the key was held, and whether the queue has a tail.
+    let mut refusals = BTreeMap::<_, u32>::new();
     for step in 0..10_000 {
         // Stretches of a few clients, and of a crowd that keeps its entries for longer.
         let calm = step / 1000 % 3 == 2 && dice.percent(98);
@@ -234,13 +236,19 @@ fn the_fast_paths_do_what_the_general_ops_would() {
             && needs_no_general_op(&store, call, now)
         {
             let front = format!("p:redfence:front:{}", NAMES[names[0]]);
-            beside_a_tail += u32::from(store.keys.contains_key(front.as_bytes()));
+            let has_tail = store.keys.contains_key(front.as_bytes());
+            beside_a_tail += u32::from(has_tail);
+            let is_reported = |word: &&str| fast.reply.1.iter().any(|it| it.contains(word));
+            if let Some(refusal) = ["held", "queued"].into_iter().find(is_reported) {
+                *refusals.entry((refusal, has_tail)).or_default() += 1;
+            }
             *taken.entry(signatures.concat()).or_default() += 1;
         }
         store = after;
     }
     assert!(taken.len() == FAST_PATHS && taken.values().all(|count| *count >= 20), "{taken:?}");
     assert!(beside_a_tail >= 20, "{beside_a_tail}");
+    assert!(refusals.len() == 4 && refusals.values().all(|count| *count >= 20), "{refusals:?}");
 }
 
 #[test]

@@ -6,6 +6,7 @@ use crate::nodes::send_queue::{BATCH_KEYS, Job};
 use crate::observe;
 use crate::proto::Moment;
 use crate::proto::quorum::Vote;
+use crate::proto::retry::Position;
 use crate::resp::{self, NodeError};
 use crate::script::{self, Answer, Op};
 use redis::Value;
@@ -126,6 +127,9 @@ impl Session<'_> {
             let grants = op.needs_service() && op.ownership().is_some() && is_yes;
             let answer =
                 if grants && !is_covered { Answer::Failed(unregistered()) } else { answer };
+            if answer.refusal().is_some_and(|refusal| refusal.position == Position::Far) {
+                self.liveness.saw_crowd(now);
+            }
             match (&answer, op.ownership()) {
                 (Answer::Refused(_), Some(ownership)) => ownership.set_reached(node, false),
                 (Answer::Other, Some(ownership)) if matches!(op, Op::Succeed { .. }) => {

@@ -2,7 +2,6 @@
 
 -- The position of the latest op, and the places in KEYS and ARGV of its last key and last field.
 local position, key_at, at = 0, 1, 1
-local run_permit
 
 while ARGV[at + 1] do
   local signature, count = ARGV[at + 1], tonumber(ARGV[at + 2])
@@ -22,17 +21,11 @@ while ARGV[at + 1] do
     position, key_at, at = position + count, key_at + count, at + count * width
   else
     for _ = 1, count do
-      local key, done = KEYS[key_at + 1], false
+      local done
       position = position + 1
-      if signature == 'release: owner waiter' then
-        done, width = release_to_next(key, ARGV[at + 1], ARGV[at + 2]), 2
-      elseif signature == 'release: owner waiter ticket' then
-        done, width = release_to_next(key, unpack(ARGV, at + 1, at + 3)), 3
-      elseif signature == 'take enqueue: owner lease proposal slots waiter ticket' and serving then
-        done, width = take_as_first(position, key, unpack(ARGV, at + 1, at + 6)), 6
-      elseif string.find(signature, ': permits', 1, true) then
-        run_permit = run_permit or load_permits()
-        done, width = run_permit(signature, position, key, at)
+      -- single.lua has tried the op of a batch with one key.
+      if #KEYS > 2 then
+        done, width = run_single(signature, position, KEYS[key_at + 1], at)
       end
       if done then
         ran, key_at, at = ran + 1, key_at + 1, at + width

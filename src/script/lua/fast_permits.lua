@@ -1,4 +1,4 @@
--- Fast paths for the take and the release of a permit, on the terms of fast.lua, which also has the
+-- Fast paths for the take and the release of a permit, on the terms of handover.lua, which has the
 -- offsets in a queue's text. Each returns whether its case was simple, and has changed nothing if it
 -- was not. They read only the entries that may have their turn, however long the head is. And
 -- they cut a long text as seldom as they can, since Redis hashes every byte of each new string.

@@ -1,5 +1,5 @@
 -- A batch that is one take or one release of a name without a queue ends here, on the terms of
--- fast.lua. It comes first, since building the other files' functions adds half to such a call.
+-- handover.lua. It comes first, since building the other files' functions adds half to such a call.
 
 if #KEYS == 2 then
   local signature, key, owner = ARGV[2], KEYS[2], ARGV[4]

@@ -8,7 +8,11 @@
 --
 -- Waiters beyond the first HEAD are in the tail; see tail.lua. So no op reads more than the head.
 
--- The head is refilled once it has fewer than LOW waiters for this name alone. fast.lua relies on LOW.
+local find, now = string.find, time()
+local tail, is_live, ENTRY_LEASE, FRONT = load_tail()
+local WAITER_AT, KIND_AT, EXPIRY_AT = 18, 51, 53
+
+-- The head is refilled once it has fewer than LOW waiters for this name alone. handover.lua relies on both.
 -- Waiters for permits do not count, as all of the head may have their turn at once.
 local HEAD, LOW, MOST_IN_HEAD, MOST_REFILLS = 16, 2, 1024, 8
 local RESERVATION, now_text = 900000, digits(now)

@@ -2,9 +2,7 @@
 -- and its kind. One is by ticket, and one by expiry. A string repeats the first entry, its front,
 -- so that one MGET shows a whole queue's state. Only commands of the smallest ACL are used.
 
-local find, now = string.find, time()
-local ENTRY_LEASE, LAST_IN_TAIL = 3000000, '65535'
-local WAITER_AT, KIND_AT, EXPIRY_AT = 18, 51, 53
+local now, ENTRY_LEASE, LAST_IN_TAIL = time(), 3000000, '65535'
 
 -- An entry with more than a lease left is from before the clock was set back.
 local function is_live(expiry)
@@ -90,3 +88,4 @@ function tail.put(name, op, front)
   return front and call('PEXPIRE', FRONT .. name, '3000') and front or tail.update_front(name)
 end
 
+return tail, is_live, ENTRY_LEASE, FRONT
