@@ -244,6 +244,13 @@ impl SendQueue {
         self.queued() > 0 || self.has_probe()
     }
 
+    /// Whether nothing waits here but perhaps one waiter's look.
+    pub(super) fn is_routine(&self) -> bool {
+        let inbox = self.inbox.lock();
+        let looks = inbox.others.jobs.front().is_some_and(|job| job.op.is_look());
+        inbox.probes.is_empty() && inbox.len() == usize::from(looks)
+    }
+
     /// Takes the next jobs that are still worth sending, up to the size of a batch.
     pub(super) fn next_batch(
         &self,

@@ -76,9 +76,11 @@ impl Liveness {
 
     /// How long a quick server may be silent, from `start` on.
     pub(crate) fn allowance(&self, start: Moment) -> Duration {
+        self.allowance_of(self.timeout / 4, start)
+    }
+
+    fn allowance_of(&self, most: Duration, start: Moment) -> Duration {
         let lease = if start <= self.lease.1 { self.lease.0 } else { Duration::MAX };
-        let is_crowded = start < self.crowded_until;
-        let most = if is_crowded { self.timeout.saturating_mul(2) } else { self.timeout / 4 };
         most.min(lease / 8).max(LEAST_ALLOWANCE)
     }
 
@@ -89,6 +91,14 @@ impl Liveness {
         let longest = allowance.saturating_mul(LONGEST_PAUSE);
         let pause = backoff::doubled(allowance, count.saturating_sub(1), longest);
         (start + allowance.max(self.latency.0.saturating_mul(2))).max(latest + pause)
+    }
+
+    /// The same if no caller is in a hurry. In a crowd that is later, but still soon enough for a
+    /// second connection to take over before the time-out.
+    pub(crate) fn doubt_idly_at(&self, sent: Moment) -> Moment {
+        let start = sent.max(self.heard);
+        let most = if start < self.crowded_until { self.timeout / 4 * 3 } else { Duration::ZERO };
+        self.doubt_at(sent).max(start + self.allowance_of(most, start))
     }
 
     /// When to close that connection although no other works. Each reply puts this off.
@@ -129,9 +139,10 @@ mod tests {
     fn a_crowd_excuses_a_longer_silence_for_a_while_and_costs_no_short_lease() {
         let mut server = Liveness::new(ms(1000));
         server.saw_crowd(at(0));
-        assert_eq!([2000, 6000].map(|sent| server.doubt_at(at(sent))), [at(4000), at(6250)]);
+        assert_eq!([2000, 6000].map(|sent| server.doubt_idly_at(at(sent))), [at(2750), at(6250)]);
+        assert_eq!(server.doubt_at(at(2000)), at(2250));
         server.lease_sent(ms(3200), at(0));
-        assert_eq!(server.doubt_at(at(2000)), at(2400));
+        assert_eq!(server.doubt_idly_at(at(2000)), at(2400));
     }
 
     #[test]

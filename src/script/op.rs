@@ -183,6 +183,11 @@ impl Op {
         matches!(self, Self::Release { .. })
     }
 
+    /// Whether it is the take of a waiter in the queue.
+    pub(crate) fn is_look(&self) -> bool {
+        matches!(self, Self::Take { entry: Some(_), .. })
+    }
+
     pub(crate) fn spec(&self) -> Option<&LockSpec> {
         match self {
             Self::Requeue { spec, .. } | Self::Observe(spec) => Some(spec),

@@ -50,3 +50,14 @@ async fn a_handover_offers_more_than_a_mark_that_is_ahead(node: &Node, a: &Clien
 async fn renewals_and_handovers_keep_their_promises() {
     keep_their_promises(&Node::start(Spec::new())).await;
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_waiter_that_a_full_node_cannot_queue_is_told_so() {
+    let node = Node::start(Spec::new());
+    let (holder, late) = (warmed_up([node.url()]).await, warmed_up([node.url()]).await);
+    let _guard = lock(&holder).await;
+    let _first = waiter(&holder, NAME);
+    until_queued(&holder, NAME, 1).await;
+    node.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_says(late.mutex(NAME).lock_timeout(2 * SECOND).await.unwrap_err(), "OOM");
+}

@@ -166,7 +166,7 @@ fn the_fast_paths_do_what_the_general_ops_would() {
     let mut beside_a_tail = 0;
     // By whether the key was held, and whether the queue has a tail.
     let mut refusals = BTreeMap::<_, u32>::new();
-    for step in 0..10_000 {
+    for step in 0..12_000 {
         // Stretches of a few clients, and of a crowd that keeps its entries for longer.
         let calm = step / 1000 % 3 == 2 && dice.percent(98);
         now += match calm {
@@ -217,7 +217,18 @@ fn the_fast_paths_do_what_the_general_ops_would() {
         let ops = names
             .iter()
             .zip(&verbs)
-            .map(|(&name, &verb)| draw(&mut dice, name, now, verb, waiter))
+            .map(|(&name, &verb)| {
+                // Every other crowd has only writers, whom a waiter joins by a fast path.
+                let mut ops = std::iter::repeat_with(|| draw(&mut dice, name, now, verb, waiter));
+                let only_writers = step / 1000 % 6 == 5;
+                ops.find(|op| {
+                    !only_writers
+                        || op
+                            .spec()
+                            .is_some_and(|it| it.names.len() == 1 && it.mode == Mode::Exclusive)
+                })
+                .unwrap()
+            })
             .collect();
         let opening = if dice.percent(5) { "redfence 1 0123456789abcdef" } else { OPENING };
         let call = pack(ops, client, opening, now);

@@ -148,7 +148,15 @@ impl<'a> Session<'a> {
 
     /// When the silence is reason to try a second connection.
     pub(super) fn doubt_at(&self) -> Moment {
-        self.flights.front().map_or(Moment::NEVER, |oldest| self.liveness.doubt_at(oldest.sent))
+        match self.flights.front() {
+            None => Moment::NEVER,
+            Some(oldest)
+                if self.flights.iter().all(Flight::is_routine) && self.queue.is_routine() =>
+            {
+                self.liveness.doubt_idly_at(oldest.sent)
+            }
+            Some(oldest) => self.liveness.doubt_at(oldest.sent),
+        }
     }
 
     fn give_up_at(&self) -> Moment {
@@ -279,6 +287,16 @@ impl Drop for Session<'_> {
 }
 
 impl Flight {
+    /// Whether it is a waiter's look, or upkeep that no caller waits for.
+    fn is_routine(&self) -> bool {
+        match &self.kind {
+            Kind::Batch(jobs, _) => jobs.iter().all(|job| job.op.is_look()),
+            Kind::Probe(round, _) => round.is_none(),
+            Kind::Unheeded | Kind::Info => true,
+            Kind::Subscribe | Kind::Listen(_) => false,
+        }
+    }
+
     fn fail(&mut self, node: usize, error: &NodeError) {
         match &mut self.kind {
             Kind::Batch(jobs, _) => jobs.iter_mut().for_each(|job| job.fail(node, error)),

@@ -4,7 +4,7 @@
 --
 -- A node runs this from cold caches, where every table, closure and conversion of a number shows.
 -- So they cut the queue's text at fixed offsets, and leave lapsed entries for a later op to drop.
--- An error in writing a queue costs only fairness, and is ignored, so that it fails no other op.
+-- Beside a grant or a release, an error in writing the queue costs only fairness, and is ignored.
 --
 --   bytes 1-16 since | 17 newline, 18-33 ticket, 35-66 waiter, 68 kind, 70-85 expiry | 86 ...
 
@@ -81,12 +81,16 @@ local function wait_behind(position, key, name, text, front, waiter, ticket)
   if value and type(left) ~= 'number' then
     return false
   end
-  if not front then
+  local ok, problem
+  if front then
+    ok, problem = pcall(load_tail().put, name, {member = waiter .. ' x', ticket = ticket}, front)
+  else
     text = sub(text, 1, after) .. entry .. ' ' .. digits(time() + 3000000) .. sub(text, after + 1)
-    redis.pcall('SET', namespace .. 'queue:' .. name, text, 'PX', '3000')
-  elseif not pcall(load_tail().put, name, {member = waiter .. ' x', ticket = ticket}, front) then
-    -- The general op meets the same error, and reports it.
-    return false
+    ok, problem = pcall(call, 'SET', namespace .. 'queue:' .. name, text, 'PX', '3000')
+  end
+  if not ok then
+    reply[#reply + 1] = {position, 'error', type(problem) == 'table' and problem.err or tostring(problem)}
+    return true
   end
   local behind = front and 2 or 1
   wait = math.ceil(wait / 1000)
