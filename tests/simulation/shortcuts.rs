@@ -184,6 +184,9 @@ fn the_fast_paths_do_what_the_general_ops_would() {
             store.run(&[b"ZADD", key.as_bytes(), b"1", b"somebody else's"]);
             store.run(&[b"PEXPIRE", key.as_bytes(), b"100"]);
         }
+        if calm && dice.percent(2) {
+            store.run(&[b"SET", b"p:z", b"somebody else's", b"NX", b"PX", b"10"]);
+        }
         // Or dropping a lapsed entry, which is a write, would show in its queue's life.
         let queue_of = |name: &str| format!("p:redfence:queue:{name}").into_bytes();
         for name in NAMES {

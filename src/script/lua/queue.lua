@@ -12,8 +12,8 @@ local find, now = string.find, time()
 local tail, is_live, ENTRY_LEASE, FRONT = load_tail()
 local WAITER_AT, KIND_AT, EXPIRY_AT = 18, 51, 53
 
--- The head is refilled once it has fewer than LOW waiters for this name alone. handover.lua relies on both.
--- Waiters for permits do not count, as all of the head may have their turn at once.
+-- The head is refilled once it has fewer than LOW waiters for this name alone. Waiters for permits
+-- do not count, as all of the head may have their turn at once. handover.lua relies on HEAD and LOW.
 local HEAD, LOW, MOST_IN_HEAD, MOST_REFILLS = 16, 2, 1024, 8
 local RESERVATION, now_text = 900000, digits(now)
 
