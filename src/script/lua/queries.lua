@@ -47,7 +47,7 @@ function inspection.holders(key, value, most)
       holders[#holders + 1] = {found[i], left, steps > 1 and score % steps or -1}
     end
   end
-  return count_above(set, (now_ms + 1) * steps - 1), holders
+  return tail.count_above(set, (now_ms + 1) * steps - 1), holders
 end
 
 -- Reports {'seen', the key's PTTL, its value, how many hold it, how many wait, the holders, the

@@ -2,7 +2,8 @@
 -- and its kind. One is by ticket, and one by expiry. A string repeats the first entry, its front,
 -- so that one MGET shows a whole queue's state. Only commands of the smallest ACL are used.
 
-local now, ENTRY_LEASE, LAST_IN_TAIL = time(), 3000000, '65535'
+local tail, now = {}, time()
+local ENTRY_LEASE, LAST_IN_TAIL = 3000000, '65535'
 
 -- An entry with more than a lease left is from before the clock was set back.
 local function is_live(expiry)
@@ -11,7 +12,7 @@ local function is_live(expiry)
 end
 
 -- How many members of a sorted set have a score above `least`, by bisection.
-local function count_above(key, least)
+function tail.count_above(key, least)
   local function reaches(count)
     local at = digits(count - 1)
     return tonumber(call('ZREVRANGE', key, at, at, 'WITHSCORES')[2] or least) > least
@@ -27,7 +28,6 @@ local function count_above(key, least)
   return low
 end
 
-local tail = {}
 local TICKETS, EXPIRIES, FRONT = namespace .. 'tickets:', namespace .. 'expiries:', namespace .. 'front:'
 
 -- Stores and returns the first entry, without its expiry, which may have passed.
@@ -43,7 +43,7 @@ function tail.update_front(name)
 end
 
 function tail.count(name)
-  return count_above(EXPIRIES .. name, now)
+  return tail.count_above(EXPIRIES .. name, now)
 end
 
 -- Returns whether any of the members was there.
