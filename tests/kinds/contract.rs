@@ -120,39 +120,45 @@ async fn a_holder_keeps_a_rival_out_and_the_reverse() {
     until_clean(&nodes).await;
 }
 
+/// The first client takes `kind` again and again, and the others its rival. Each calls `on_hold`.
+async fn contend(kind: Kind, clients: &[Client], on_hold: impl Fn()) {
+    let (inside, tokens) = (AtomicUsize::new(0), std::sync::Mutex::new(Vec::new()));
+    join_all(clients.iter().enumerate().map(async |(i, client)| {
+        for _ in 0..15 {
+            let guard = match i {
+                0 => kind.take(client, LONG_LEASE).await,
+                _ => promptly(kind.rival(client).lock()).await.unwrap(),
+            };
+            assert_eq!(inside.fetch_add(1, SeqCst), 0, "{kind:?} overlapped");
+            tokens.lock().unwrap().push(guard.token());
+            sleep(ms(2)).await;
+            inside.fetch_sub(1, SeqCst);
+            on_hold();
+        }
+    }))
+    .await;
+    let tokens = tokens.into_inner().unwrap();
+    assert!(tokens.is_sorted_by(|a, b| a < b), "{kind:?}: {tokens:?}");
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn contenders_never_overlap_and_their_tokens_grow_while_nodes_fail() {
     let (nodes, client) = start().await;
     let clients = [client, connect(nodes.urls()).await, connect(nodes.urls()).await];
     let served = AtomicUsize::new(0);
+    let fail_in_turn = || match served.fetch_add(1, SeqCst) {
+        60 => nodes[0].kill(),
+        120 => nodes[3].pause(),
+        _ => {}
+    };
     // A node that dies between a grant and the step after it may rightly fail that step.
-    let kinds = KINDS
+    // So the kinds that have such a step begin once both nodes are out.
+    let (two_steps, one_step): (Vec<_>, Vec<_>) = KINDS
         .into_iter()
-        .filter(|it| !matches!(it, Kind::Leader | Kind::Resumed | Kind::Downgraded));
-    let contend = kinds.map(async |kind| {
-        let (inside, tokens) = (AtomicUsize::new(0), std::sync::Mutex::new(Vec::new()));
-        join_all(clients.iter().enumerate().map(async |(i, client)| {
-            for _ in 0..15 {
-                let guard = match i {
-                    0 => kind.take(client, LONG_LEASE).await,
-                    _ => promptly(kind.rival(client).lock()).await.unwrap(),
-                };
-                assert_eq!(inside.fetch_add(1, SeqCst), 0, "{kind:?} overlapped");
-                tokens.lock().unwrap().push(guard.token());
-                sleep(ms(2)).await;
-                inside.fetch_sub(1, SeqCst);
-                match served.fetch_add(1, SeqCst) {
-                    60 => nodes[0].kill(),
-                    120 => nodes[3].pause(),
-                    _ => {}
-                }
-            }
-        }))
-        .await;
-        let tokens = tokens.into_inner().unwrap();
-        assert!(tokens.is_sorted_by(|a, b| a < b), "{kind:?}: {tokens:?}");
-    });
-    join_all(contend).await;
+        .partition(|it| matches!(it, Kind::Leader | Kind::Resumed | Kind::Downgraded));
+    for kinds in [one_step, two_steps] {
+        join_all(kinds.into_iter().map(|kind| contend(kind, &clients, fail_in_turn))).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
