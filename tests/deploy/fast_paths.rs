@@ -51,6 +51,27 @@ async fn renewals_and_handovers_keep_their_promises() {
     keep_their_promises(&Node::start(Spec::new())).await;
 }
 
+/// A fast path swaps the proposal in before it knows the old mark, and must then write a higher one.
+#[tokio::test]
+async fn a_corrupt_mark_is_not_replaced_by_a_low_one_and_spoils_no_other_in_its_batch() {
+    let node = Node::start(Spec::new());
+    let client = warmed_up([node.url()]).await;
+    let (name, mark) = FOOBAR;
+    let corrupt = || node.run(&["BITFIELD", MARKER, "SET", "i64", mark, &i64::MAX.to_string()]);
+    let (mutex, pool) = (client.mutex(name), client.semaphore(name, 2));
+
+    corrupt();
+    let (spoilt, sound) = (mutex.try_lock(), client.mutex("sound"));
+    let (spoilt, sound) = tokio::join!(spoilt, sound.try_lock());
+    assert!(sound.unwrap().is_some());
+    assert_says(spoilt.unwrap_err(), "out of range");
+    corrupt();
+    assert_says(mutex.try_lock().await.unwrap_err(), "out of range");
+    corrupt();
+    assert_says(pool.try_acquire().await.unwrap_err(), "out of range");
+    assert_eq!(node.cmd::<Vec<u64>>(&["BITFIELD", MARKER, "GET", "i64", mark]), [1 << 53]);
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_waiter_that_a_full_node_cannot_queue_is_told_so() {
     let node = Node::start(Spec::new());

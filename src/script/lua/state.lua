@@ -23,7 +23,9 @@ local serving = ARGV[1] ~= '' and call('GETRANGE', marker, '0', '26') == ARGV[1]
 local ran, reply = 0, {0, (serving or ARGV[1] == '') and 0 or 1, 0}
 
 -- A whole number as text. tostring rounds, '%d' has 32 bits on some servers, and '%.0f' is slow.
+-- It stops at 2^53, which is no token, so that the successor of any mark can be written.
 local function digits(number)
+  number = number < 2^53 and number or 2^53
   local low = math.fmod(number, 1e8)
   return low == number and format('%d', low) or format('%d%08d', (number - low) / 1e8, low)
 end
