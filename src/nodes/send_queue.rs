@@ -88,6 +88,11 @@ impl Inbox {
     fn len(&self) -> usize {
         self.renewals.jobs.len() + self.releases.jobs.len() + self.others.jobs.len()
     }
+
+    fn has_only_routine_jobs(&self) -> bool {
+        let looks = self.others.jobs.front().is_some_and(|job| job.op.is_far_look());
+        self.len() == usize::from(looks)
+    }
 }
 
 impl AsRef<Op> for Job {
@@ -156,7 +161,8 @@ impl SendQueue {
                 }
             }
         }
-        let mut job = Job { op, round, batch_limit: usize::MAX };
+        let (mut job, was_routine) =
+            (Job { op, round, batch_limit: usize::MAX }, inbox.has_only_routine_jobs());
         if inbox.shut.as_ref().is_some_and(|error| !job.survives(self.index, error)) {
             return;
         }
@@ -176,9 +182,10 @@ impl SendQueue {
         class.jobs.push_back(job);
         let queued = inbox.len();
         drop(inbox);
-        // The session needs a wake-up only for the first job, and for a full batch or a renewal,
-        // which it may send although replies are out. Any other job goes with the next reply.
-        if queued == 1 || queued == BATCH_KEYS || is_first_renewal {
+        // The session needs a wake-up for the first job and the first that is in a hurry, and for a
+        // full batch or a renewal, which it may send although replies are out. Any other job goes
+        // with the next reply.
+        if was_routine || queued == BATCH_KEYS || is_first_renewal {
             self.waker.wake();
         }
     }
@@ -244,11 +251,10 @@ impl SendQueue {
         self.queued() > 0 || self.has_probe()
     }
 
-    /// Whether nothing waits here but perhaps one waiter's look.
+    /// Whether nothing waits here but perhaps one look from far back in a queue.
     pub(super) fn is_routine(&self) -> bool {
         let inbox = self.inbox.lock();
-        let looks = inbox.others.jobs.front().is_some_and(|job| job.op.is_look());
-        inbox.probes.is_empty() && inbox.len() == usize::from(looks)
+        inbox.probes.is_empty() && inbox.has_only_routine_jobs()
     }
 
     /// Takes the next jobs that are still worth sending, up to the size of a batch.
@@ -292,6 +298,7 @@ impl SendQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::proto::retry::Look;
     use crate::script::QueueEntry;
     use crate::script::samples::{TTL, ownership, renew, take};
 
@@ -305,6 +312,31 @@ mod tests {
         assert_eq!(queue.next_batch(Moment::default(), TTL, false).len(), 1);
         ownership.set_reached(0, false);
         assert_eq!(ownership.reached(), 1);
+    }
+
+    fn look(is_far: bool) -> Op {
+        let entry = Some(QueueEntry { queue: 1, ticket: Some(7) });
+        let look = Look { is_far, ..Look::default() };
+        Op::Take { ownership: ownership("x"), ttl: TTL, proposal: 1, entry, look }
+    }
+
+    #[test]
+    fn only_a_look_from_far_back_is_routine() {
+        let is_routine = |op| {
+            let queue = SendQueue::new(0);
+            queue.submit(op, None);
+            queue.is_routine()
+        };
+        assert_eq!([look(true), look(false), take("x", 1)].map(is_routine), [true, false, false]);
+    }
+
+    #[test]
+    fn the_job_that_ends_a_routine_wakes_the_session() {
+        let queue = SendQueue::new(0);
+        queue.submit(look(true), None);
+        queue.watch(Waker::noop());
+        queue.submit(take("y", 1), None);
+        assert!(queue.waker.take().is_none(), "a wake-up uses up the waker");
     }
 
     #[test]

@@ -183,9 +183,9 @@ impl Op {
         matches!(self, Self::Release { .. })
     }
 
-    /// Whether it is the take of a waiter in the queue.
-    pub(crate) fn is_look(&self) -> bool {
-        matches!(self, Self::Take { entry: Some(_), .. })
+    /// Whether it is the take of a waiter in the tail of a long queue.
+    pub(crate) fn is_far_look(&self) -> bool {
+        matches!(self, Self::Take { look, .. } if look.is_far)
     }
 
     pub(crate) fn spec(&self) -> Option<&LockSpec> {

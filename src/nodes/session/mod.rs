@@ -287,10 +287,10 @@ impl Drop for Session<'_> {
 }
 
 impl Flight {
-    /// Whether it is a waiter's look, or upkeep that no caller waits for.
+    /// Whether it is a look from far back in a queue, or upkeep that no caller waits for.
     fn is_routine(&self) -> bool {
         match &self.kind {
-            Kind::Batch(jobs, _) => jobs.iter().all(|job| job.op.is_look()),
+            Kind::Batch(jobs, _) => jobs.iter().all(|job| job.op.is_far_look()),
             Kind::Probe(round, _) => round.is_none(),
             Kind::Unheeded | Kind::Info => true,
             Kind::Subscribe | Kind::Listen(_) => false,

@@ -38,6 +38,8 @@ pub(crate) struct Look {
     pub(crate) start: u8,
     /// The permit to look at first. Without one, the place in the queue decides.
     pub(crate) first_permit: Option<u16>,
+    /// Whether the waiter was last seen in the tail of a long queue, and so is in no hurry.
+    pub(crate) is_far: bool,
 }
 
 /// What a refusal does to the waiter's entries. Unless this is `No`, a grant removes them.
@@ -59,6 +61,8 @@ pub(crate) struct Retries {
     splits: u32,
     /// How many have timed out, since the last that was refused.
     time_outs: u32,
+    /// Whether the latest refusal found it in the tail of the queue.
+    is_far: bool,
     /// The rival of the latest tries, when it was first seen, and how often.
     rival: Option<(Option<u64>, Moment, u32)>,
     /// For a lock on several names: when its entries were last written, and what is in its way.
@@ -93,7 +97,7 @@ impl Retries {
     pub(crate) fn look(&mut self, now: Moment) -> Look {
         let Some(blocker) = &mut self.blocker else {
             self.enqueued = Some(now);
-            return Look { enqueue: Enqueue::Refresh, ..Look::default() };
+            return Look { enqueue: Enqueue::Refresh, is_far: self.is_far, ..Look::default() };
         };
         let enqueue = match self.enqueued {
             _ if (blocker.reserve_at..blocker.reserve_until).contains(&now) => {
@@ -106,13 +110,13 @@ impl Retries {
         if enqueue != Enqueue::Keep {
             self.enqueued = Some(now);
         }
-        Look { enqueue, start: blocker.name, first_permit: None }
+        Look { enqueue, start: blocker.name, first_permit: None, is_far: self.is_far }
     }
 
     /// Counts an attempt on this many `names` that failed.
     pub(crate) fn failed(&mut self, error: &AttemptError, names: usize) {
         let AttemptError::Busy(busy) = error else { return self.enqueued = None };
-        self.time_outs = 0;
+        (self.time_outs, self.is_far) = (0, busy.position == Position::Far);
         let is_new = self.blocker.is_none_or(|it| (it.name, it.holder) != (busy.name, busy.rival));
         if names > 1 && is_new && !busy.split {
             let first_refusal = self.blocker.map_or(busy.ended, |it| it.first_refusal);

@@ -74,6 +74,17 @@ fn a_waiter_behind_others_leaves_a_split_to_them() {
 }
 
 #[test]
+fn a_look_is_from_far_back_only_while_the_latest_refusal_says_so() {
+    let mut retries = Retries::default();
+    assert!(!retries.look(Moment::default()).is_far);
+    let look_after = |position| {
+        retries.failed(&AttemptError::Busy(Busy { position, ..busy([1; 3], 9000, 0) }), 1);
+        retries.look(Moment::default()).is_far
+    };
+    assert_eq!([Position::Far, Position::Behind].map(look_after), [true, false]);
+}
+
+#[test]
 fn a_waiter_for_several_names_reserves_for_as_long_again_as_it_had_waited() {
     let mut retries = Retries::default();
     let mut look_after = |holder, at: u32| {
