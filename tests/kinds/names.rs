@@ -157,3 +157,39 @@ async fn a_released_name_is_reserved_for_the_waiter_that_needs_another_too() {
     let _y = promptly(client.mutex("y").lock()).await.unwrap();
     assert!(released.elapsed() >= ms(850), "reserved for {:?}", released.elapsed());
 }
+
+/// Or each release of many names would bring a look from nearly every waiter.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_wakes_no_waiter_that_is_first_for_one_name_and_second_for_another() {
+    let nodes = Nodes::of(1);
+    let client = connect(nodes.urls()).await;
+    let holder = take(&client.mutex_all(["x", "y", "z"])).await;
+    let first = waiter_for_all(&client, &["y", "other"]);
+    until_queued(&client, "y", 1).await;
+    let second = waiter_for_all(&client, &["x", "y"]);
+    until_queued(&client, "y", 2).await;
+    let apart = waiter(&client, "z");
+    until_queued(&client, "z", 1).await;
+
+    holder.release().await.unwrap();
+    let (first, _apart) = (served(first).await, served(apart).await);
+    assert_eq!(nodes[0].calls("publish"), 2);
+    first.release().await.unwrap();
+    assert_eq!(nodes[0].calls("publish"), 3);
+    served(second).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_waiter_that_gives_up_wakes_only_the_earliest_of_those_behind_it() {
+    let nodes = Nodes::of(1);
+    let client = connect(nodes.urls()).await;
+    let _holder = take(&client.mutex("held")).await;
+    let mut waiters = Vec::new();
+    for names in [&["held", "x", "y"][..], &["held", "y"], &["held", "x", "y", "z"]] {
+        waiters.push(waiter_for_all(&client, names));
+        until_queued(&client, "held", waiters.len()).await;
+    }
+    waiters[0].abort();
+    until_queued(&client, "held", 2).await;
+    assert_eq!(nodes[0].calls("publish"), 1);
+}

@@ -175,11 +175,34 @@ local function update_queue(key, value, freed, op)
     queue.since, queue.changed = now_text, true
   end
   write_queue(queue)
+  if op.behind and (value and not freed or queue.since + RESERVATION > now) then
+    for i = 2, #queue do
+      op.behind[queue[i]] = true
+    end
+  end
   local loser = op.partial and not queue.refilled
   if op.mode.wake then
     op.mode.wake(queue, key, op, loser)
   elseif freed or shared.admits(value) then
     wake(queue, freed or not value, op, loser)
+  end
+end
+
+-- The same for each of the op's keys. A writer that is first for one name, and that another waiter
+-- keeps from a second, would only be refused. It is woken when that waiter releases or leaves.
+local function update_queues(op, values, freed)
+  if op.names then
+    op.first_writers, op.behind = {}, {}
+  end
+  for i, key in ipairs(op.keys) do
+    if freed[i] or op.waiter then
+      update_queue(key, values[i], freed[i], op)
+    end
+  end
+  for i = 1, op.names and #op.first_writers or 0 do
+    if not op.behind[op.first_writers[i]] then
+      wake_one(op.first_writers[i], op)
+    end
   end
 end
 
@@ -190,18 +213,16 @@ function others.release(op)
     values[i] = value_of(key)
     freed[i] = op.mode.remove(key, values[i], op)
   end
-  for i, key in ipairs(op.keys) do
-    if freed[i] or op.waiter then
-      update_queue(key, values[i], freed[i], op)
-    end
-  end
+  update_queues(op, values, freed)
   if serving and op.token then
     raise_marks(op)
   end
 end
 
 function others.requeue(op)
-  for _, key in ipairs(op.keys) do
-    update_queue(key, value_of(key), false, op)
+  local values = {}
+  for i, key in ipairs(op.keys) do
+    values[i] = value_of(key)
   end
+  update_queues(op, values, {})
 end

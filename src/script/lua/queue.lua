@@ -166,7 +166,7 @@ end
 
 -- Wakes the readers at the head or, if the key is free, a writer there. A `loser` has given back a
 -- partial grant. It wakes only those whom that grant can have kept out, or waiters who give theirs
--- back would keep waking each other.
+-- back would keep waking each other. An op with `first_writers` collects the writer for later.
 local function wake(queue, free, op, loser)
   for i = 1, #queue do
     local entry = queue[i]
@@ -175,7 +175,11 @@ local function wake(queue, free, op, loser)
     if unaffected or not (reads or (free and i == 1)) then
       return
     end
-    wake_one(entry, op)
+    if op.first_writers and not reads then
+      op.first_writers[#op.first_writers + 1] = entry
+    else
+      wake_one(entry, op)
+    end
     if not reads then
       return
     end
