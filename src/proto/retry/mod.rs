@@ -20,9 +20,9 @@ const POLL: Duration = Duration::from_millis(600);
 const FAR_POLL: Duration = Duration::from_secs(2);
 /// For how long a waiter for several names leaves its entries alone after it has written them.
 const FRESH: Duration = Duration::from_millis(1500);
-/// How long a holder must be in its way before it reserves, and how often it then does. Together
-/// they are below the 0.9 s that a reservation lasts.
-const LONG_HOLD: Duration = Duration::from_millis(250);
+/// How long a holder must be in its way before it reserves, and how often it then does. The first,
+/// added to the second or to `POLL`, is below the 0.9 s that a reservation lasts.
+const LONG_HOLD: Duration = Duration::from_millis(200);
 const BETWEEN_RESERVATIONS: Duration = Duration::from_millis(500);
 /// The bounds of the pause after attempts that timed out one after another.
 const FIRST_RESPITE: Duration = Duration::from_secs(2);
@@ -179,6 +179,8 @@ impl Retries {
         let mut poll = match busy.position {
             _ if !(subscribed && busy.wakes) => POLL,
             Position::Far => FAR_POLL,
+            // The release of one name does not wake a waiter that is second for another.
+            _ if self.blocker.is_some() => POLL,
             _ => SLOW_POLL,
         };
         if let Some(Blocker { reserve_at, reserve_until, .. }) = self.blocker {

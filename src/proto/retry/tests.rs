@@ -84,6 +84,20 @@ fn a_look_is_from_far_back_only_while_the_latest_refusal_says_so() {
     assert_eq!([Position::Far, Position::Behind].map(look_after), [true, false]);
 }
 
+/// A name is reserved for 0.9 s from its release, which may not wake a waiter that is second elsewhere.
+#[test]
+fn a_waiter_for_several_names_meets_a_new_holder_in_time_to_go_on_reserving() {
+    let mut retries = Retries::default();
+    let mut pause_after = |holder, at| {
+        let error = AttemptError::Busy(busy([holder; 3], 9000, at));
+        retries.look(Moment::default() + MS * at);
+        retries.failed(&error, 2);
+        retries.next_look(&error, None, true, || 0)
+    };
+    let until_reserved = pause_after(1, 0) + pause_after(2, 5000);
+    assert!(until_reserved <= MS * 800, "{until_reserved:?}");
+}
+
 #[test]
 fn a_waiter_for_several_names_reserves_for_as_long_again_as_it_had_waited() {
     let mut retries = Retries::default();

@@ -189,7 +189,7 @@ local function update_queue(key, value, freed, op)
 end
 
 -- The same for each of the op's keys. A writer that is first for one name, and that another waiter
--- keeps from a second, would only be refused. It is woken when that waiter releases or leaves.
+-- keeps from a second, would only be refused. It polls, or is woken when that one releases or leaves.
 local function update_queues(op, values, freed)
   if op.names then
     op.first_writers, op.behind = {}, {}
