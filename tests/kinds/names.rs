@@ -176,7 +176,7 @@ async fn a_release_wakes_no_waiter_that_is_first_for_one_name_and_second_for_ano
     assert_eq!(nodes[0].calls("publish"), 2);
     first.release().await.unwrap();
     assert_eq!(nodes[0].calls("publish"), 3);
-    served(second).await;
+    drop(served(second).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
