@@ -22,6 +22,8 @@ const PLACE: i64 = 4 * SECOND;
 pub(super) const NEXT_LOOK: i64 = 1200 * MS;
 /// The longest wait before a client dials a node again, with room for drift.
 const REDIAL: i64 = SECOND;
+/// The longest time between two probes of a node, with room for drift.
+const NEXT_PROBE: i64 = 6 * SECOND;
 
 pub(super) type Outcome<T = ()> = Result<T, (&'static str, String)>;
 pub(super) type Caller = (Arc<Process>, Client);
@@ -80,6 +82,11 @@ async fn finish_the_workload(sim: &Sim) -> Outcome {
     let deadline = deadline + 2 * minimum(sim);
     // The last hand-off is delivered within a lease, and an adopter that fails may renew it.
     let deadline = deadline + i64::from(sim.plan.successions) * 2 * lease_and_drift(sim);
+    // A registration that the network held back may name the nodes' ids from before a wipe.
+    // A client that requires agreement takes those for other servers, until it sees that view lapse.
+    let is_strict = sim.plan.lists.len() > 1 && sim.plan.agreement != lists::Agreement::None;
+    let may_see_stale_ids = is_strict && !sim.world().facts.wipes.is_empty();
+    let deadline = deadline + i64::from(may_see_stale_ids) * (sim.plan.lapse() + NEXT_PROBE);
     loop {
         sleep(200 * MS).await;
         let world = sim.world();
