@@ -12,6 +12,7 @@ use std::time::Duration;
 pub(crate) const SCRIPT: &str = concat!(
     include_str!("lua/state.lua"),
     include_str!("lua/lone.lua"),
+    include_str!("lua/bulk.lua"),
     "local function load_tail()\n",
     include_str!("lua/tail.lua"),
     "end\n",
@@ -19,11 +20,17 @@ pub(crate) const SCRIPT: &str = concat!(
     include_str!("lua/permits.lua"),
     include_str!("lua/fast_permits.lua"),
     "end\n",
+    "local function load_readers()\n",
+    include_str!("lua/modes.lua"),
+    include_str!("lua/marks.lua"),
+    include_str!("lua/fast_readers.lua"),
+    "end\n",
     include_str!("lua/handover.lua"),
     include_str!("lua/single.lua"),
     "local function load_ops()\n",
     include_str!("lua/queue.lua"),
     include_str!("lua/modes.lua"),
+    include_str!("lua/marks.lua"),
     include_str!("lua/ops.lua"),
     "local function load_kinds()\n",
     include_str!("lua/semaphore.lua"),
@@ -34,7 +41,6 @@ pub(crate) const SCRIPT: &str = concat!(
     "end\n",
     include_str!("lua/dispatch.lua"),
     "end\n",
-    include_str!("lua/fast.lua"),
     include_str!("lua/batch.lua"),
 );
 
@@ -103,7 +109,7 @@ impl Packer {
         loaded: bool,
         now: Moment,
     ) -> Vec<J> {
-        let jobs: Vec<_> = sort_into_parts(jobs, terms).into_iter().map(|(_, job)| job).collect();
+        let jobs = sort_into_parts(jobs, terms);
         let needs_marker = |op: &Op| !matches!(op, Op::Release { token: None, .. } | Op::Barrier);
         let terms = terms.filter(|_| jobs.iter().any(|job| needs_marker(job.as_ref())));
         self.keys.push(&namespace.marker_key);
@@ -262,10 +268,21 @@ impl Fields {
     }
 }
 
+fn sort_into_parts<J: AsRef<Op>>(jobs: Vec<J>, terms: Option<&Terms>) -> Vec<J> {
+    let parts = parts_of(&jobs, terms);
+    // The send queue has most batches in this order already.
+    if parts.is_sorted() {
+        return jobs;
+    }
+    let mut sorted: Vec<_> = parts.into_iter().zip(jobs).collect();
+    sorted.sort_by_key(|(part, _)| *part);
+    sorted.into_iter().map(|(_, job)| job).collect()
+}
+
 /// A release can move ahead, since its take went in an earlier batch. A take or a renewal stays
 /// behind any other op on its name, which may free or set the key: ahead of it, the take would be
 /// refused for nothing, and the renewal would count towards a loss.
-fn sort_into_parts<J: AsRef<Op>>(jobs: Vec<J>, terms: Option<&Terms>) -> Vec<(Part, J)> {
+fn parts_of(jobs: &[impl AsRef<Op>], terms: Option<&Terms>) -> Vec<Part> {
     // Slots stand in for the names, being cheaper to compare.
     let mut touched = BTreeSet::new();
     let mut part_of = |op: &Op| {
@@ -287,14 +304,13 @@ fn sort_into_parts<J: AsRef<Op>>(jobs: Vec<J>, terms: Option<&Terms>) -> Vec<(Pa
             }
         }
     };
-    let mut parts: Vec<_> = jobs.into_iter().map(|job| (part_of(job.as_ref()), job)).collect();
-    parts.sort_by_key(|(part, _)| *part);
-    parts
+    jobs.iter().map(|job| part_of(job.as_ref())).collect()
 }
 
 /// Rounded up, so that a key outlives the validity that is counted from the same lease.
 pub(super) fn millis(ttl: Duration) -> u64 {
-    u64::try_from(ttl.as_nanos().div_ceil(1_000_000)).unwrap_or(u64::MAX)
+    let rest = ttl.subsec_nanos().div_ceil(1_000_000);
+    ttl.as_secs().saturating_mul(1000).saturating_add(rest.into())
 }
 
 #[cfg(test)]
@@ -305,7 +321,7 @@ mod tests {
 
     fn parts<const N: usize>(ops: [Op; N]) -> Vec<Part> {
         let terms = Terms { opening: String::new(), floor: 10, reach: 5, time: 15 };
-        sort_into_parts(ops.into(), Some(&terms)).into_iter().map(|(part, _)| part).collect()
+        parts_of(&sort_into_parts(ops.into(), Some(&terms)), Some(&terms))
     }
 
     #[test]

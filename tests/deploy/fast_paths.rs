@@ -63,7 +63,8 @@ async fn a_corrupt_mark_is_not_replaced_by_a_low_one_and_spoils_no_other_in_its_
     corrupt();
     let (spoilt, sound) = (mutex.try_lock(), client.mutex("sound"));
     let (spoilt, sound) = tokio::join!(spoilt, sound.try_lock());
-    assert!(sound.unwrap().is_some());
+    let token = u64::from(sound.unwrap().unwrap().token()).to_be_bytes();
+    assert!(node.cmd::<Vec<u8>>(&["GET", MARKER]).chunks(8).any(|mark| mark == token));
     assert_says(spoilt.unwrap_err(), "out of range");
     corrupt();
     assert_says(mutex.try_lock().await.unwrap_err(), "out of range");

@@ -195,9 +195,12 @@ fn the_fast_paths_do_what_the_general_ops_would() {
         let size = dice.pick(&[1, 1, 2, 3]);
         let (names, same) = (dice.some(size, NAMES.len()), dice.percent(30).then(|| dice.below(9)));
         // The crowd is on one name.
-        let names = if calm { vec![2] } else { names };
+        let mut names = if calm { vec![2] } else { names };
+        if !calm && dice.percent(10) {
+            names.push(names[0]);
+        }
         let verbs: Vec<_> = names.iter().map(|_| same.unwrap_or_else(|| dice.below(9))).collect();
-        // A take that meets a queue marks its slot before the others of its group do.
+        // A take that meets a queue marks its slot after the others of its group do.
         let takes = |name| names.iter().zip(&verbs).any(|op| op == (&name, &5));
         if takes(0)
             && takes(1)
@@ -245,7 +248,7 @@ fn the_fast_paths_do_what_the_general_ops_would() {
         let (general, _) = run(&store, &with_signatures(&call, |it| format!("{it} ")), now);
         assert_eq!(fast, general, "{signatures:?} at {now}");
         if names.len() == 1
-            && !signatures.concat().contains("permits")
+            && !["permits", "shared"].iter().any(|kind| signatures.concat().contains(kind))
             && fast.keys != visible_keys(&store, now)
             && needs_no_general_op(&store, call, now)
         {
@@ -358,6 +361,63 @@ fn the_fast_paths_of_permits_do_what_the_general_ops_would() {
     // Three takes with three outcomes each, and four releases.
     assert!(taken.len() == 13 && taken.values().all(|count| *count >= 20), "{taken:?}");
     assert!(longest_head >= 64, "the head was never full");
+}
+
+#[test]
+fn the_fast_paths_of_readers_do_what_the_general_ops_would() {
+    let (mut dice, mut now, mut store) = (Dice::new(0), START, stamped());
+    let mut taken = BTreeMap::<_, u32>::new();
+    for step in 0..4000 {
+        now += dice.pick(&[0, 1, MS, 60 * MS]) - i64::from(dice.percent(1)) * SECOND;
+        store.set_time(now);
+        if dice.percent(5) {
+            store.keys.retain(|key, _| key == MARKER.as_bytes());
+            if dice.percent(20) {
+                store.run(&[b"ZADD", b"p:z", b"1", b"somebody else's"]);
+                store.run(&[b"PEXPIRE", b"p:z", b"100"]);
+            }
+        }
+        let size = dice.pick(&[1, 1, 2, 3]);
+        let mut draw = || {
+            // Now and then a writer, who may hold the name or wait for it.
+            let mode = if dice.percent(3) { Mode::Exclusive } else { Mode::Shared };
+            let spec = Arc::new(LockSpec::new("p:", ["z"], mode).unwrap());
+            let ownership = Arc::new(Ownership::new(spec, dice.below(3) as u128));
+            let token = (now + dice.pick(&[-2 * MS, 0, 0, 2 * SECOND])).cast_unsigned();
+            let (ttl, expires) = (duration(dice.pick(&[100, 2000]) * MS), Moment::NEVER);
+            let entry = (mode == Mode::Exclusive)
+                .then_some(QueueEntry { queue: 1, ticket: Some(now.cast_unsigned()) });
+            match dice.below(4) {
+                0 => Op::Raise { ownership, token },
+                1 => {
+                    let token = dice.percent(50).then_some(token);
+                    Op::Release { ownership, token, entry: None, partial: false, expires }
+                }
+                _ => {
+                    let enqueue = if entry.is_some() { Enqueue::Refresh } else { Enqueue::No };
+                    let look = Look { enqueue, ..Look::default() };
+                    Op::Take { ownership, ttl, proposal: token, entry, look }
+                }
+            }
+        };
+        let ops = (0..size).map(|_| draw()).collect();
+        let opening = if dice.percent(5) { "redfence 1 0123456789abcdef" } else { OPENING };
+        let call = pack(ops, 0, opening, now);
+        let signature = call.iter().find(|it| is_signature(it)).unwrap().escape_ascii().to_string();
+
+        let (fast, after) = run(&store, &call, now);
+        let (general, _) = run(&store, &with_signatures(&call, |it| format!("{it} ")), now);
+        assert_eq!(fast, general, "{signature} at step {step}");
+        if size == 1
+            && signature.contains("shared")
+            && fast.keys != visible_keys(&store, now)
+            && needs_no_general_op(&store, call, now)
+        {
+            *taken.entry(signature).or_default() += 1;
+        }
+        store = after;
+    }
+    assert!(taken.len() == 4 && taken.values().all(|count| *count >= 20), "{taken:?}");
 }
 
 fn needs_no_general_op(store: &Store, mut call: Words, now: i64) -> bool {

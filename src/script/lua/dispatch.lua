@@ -41,6 +41,5 @@ return function(signature, position, key_at, at)
   if report then
     reply[#reply + 1] = {position, unpack(report)}
   end
-  ran = ran + 1
   return last_key, at - 1
 end

@@ -81,7 +81,7 @@ local function take(key, count, owner, lease, start, proposal, slot, floor, reac
     end
     local number = free[start and 1 or ahead + 1]
     grant_permit(key, value, number, owner, now_ms + lease)
-    -- As in fast.lua, nothing that can fail lies between the two writes of the mark.
+    -- As in bulk.lua, nothing that can fail lies between the two writes of the mark.
     local offer = math.max(math.min(tonumber(proposal), now + reach), tonumber(floor))
     local mark = call('BITFIELD', marker, 'SET', 'i64', slot, digits(offer))[1]
     if mark >= offer then
@@ -153,32 +153,24 @@ local function release(key, partial, count, owner, waiter, ticket)
   return freed or partial
 end
 
--- Tries the op whose fields follow place `at` in ARGV. Returns whether it ran, and how many it has.
-local function run_fast(signature, position, key, at)
-  local ok, done, report, width
+-- Tries the op whose fields follow place `at` in ARGV. single.lua reads the results.
+local function run_fast(signature, key, at)
   local count, owner = ARGV[at + 1], ARGV[at + 2]
   if signature == 'release: permits owner permit' then
-    width, ok, done = 3, pcall(release, key, false, count, owner)
+    return 3, pcall(release, key, false, count, owner)
   elseif signature == 'release: permits owner permit waiter' then
-    width, ok, done = 4, pcall(release, key, false, count, owner, ARGV[at + 4])
+    return 4, pcall(release, key, false, count, owner, ARGV[at + 4])
   elseif signature == 'release partial: permits owner' then
-    width, ok, done = 2, pcall(release, key, true, count, owner)
+    return 2, pcall(release, key, true, count, owner)
   elseif signature == 'release partial: permits owner waiter ticket' then
-    width, ok, done = 4, pcall(release, key, true, count, owner, ARGV[at + 3], ARGV[at + 4])
+    return 4, pcall(release, key, true, count, owner, ARGV[at + 3], ARGV[at + 4])
   elseif signature == 'take: permits owner lease start proposal slots floor reach' and serving then
-    width, ok, done, report = 8, pcall(take, key, unpack(ARGV, at + 1, at + 8))
+    return 8, pcall(take, key, unpack(ARGV, at + 1, at + 8))
   elseif signature == 'take enqueue: permits owner lease start proposal slots floor reach waiter ticket' and serving then
-    width, ok, done, report = 10, pcall(take, key, unpack(ARGV, at + 1, at + 10))
+    return 10, pcall(take, key, unpack(ARGV, at + 1, at + 10))
   elseif signature == 'take enqueue: permits owner lease proposal slots floor reach waiter ticket' and serving then
-    width, ok, done, report = 9, pcall(take, key, count, owner, ARGV[at + 3], false, unpack(ARGV, at + 4, at + 9))
+    return 9, pcall(take, key, count, owner, ARGV[at + 3], false, unpack(ARGV, at + 4, at + 9))
   end
-  if ok == false then
-    report = {'error', type(done) == 'table' and done.err or tostring(done)}
-  end
-  if report then
-    reply[#reply + 1] = {position, unpack(report)}
-  end
-  return done, width
 end
 
 -- The second is for semaphore.lua and queries.lua, and is built only for them.

@@ -118,7 +118,7 @@ local function take_in_turn(position, key, owner, lease, proposal, slot, waiter,
   if not set or set.err then
     return false
   end
-  -- As in fast.lua, nothing that can fail lies between the two writes of the mark.
+  -- As in bulk.lua, nothing that can fail lies between the two writes of the mark.
   local mark = call('BITFIELD', marker, 'SET', 'i64', slot, proposal)[1]
   if mark >= tonumber(proposal) then
     call('BITFIELD', marker, 'SET', 'i64', slot, digits(mark + 1))

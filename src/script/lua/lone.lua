@@ -7,7 +7,7 @@ if #KEYS == 2 then
     local found = redis.pcall('MGET', namespace .. 'queue:' .. sub(key, name_at))
     local set = not (found[1] or found.err) and redis.pcall('SET', key, owner, 'NX', 'PX', ARGV[5])
     if set and not set.err then
-      -- As in fast.lua, nothing that can fail lies between the two writes of the mark.
+      -- As in bulk.lua, nothing that can fail lies between the two writes of the mark.
       local mark = call('BITFIELD', marker, 'SET', 'i64', ARGV[7], ARGV[6])[1]
       if mark < tonumber(ARGV[6]) then
         return 1

@@ -10,14 +10,14 @@
 -- for the value, its own `wake` and length of `head` for the queue, and its own `verbs`.
 
 local SHARED, OTHER_TYPE = 'rf:shared', '(not a string)'
-local now_ms, modes = math.floor(now / 1000), {}
+local now_ms, modes = math.floor(time() / 1000), {}
 
 local function value_of(key)
   local value = redis.pcall('GET', key)
   if type(value) ~= 'table' then
     return value
   end
-  return find(value.err, 'WRONGTYPE', 1, true) and OTHER_TYPE or error(value)
+  return string.find(value.err, 'WRONGTYPE', 1, true) and OTHER_TYPE or error(value)
 end
 
 -- Never shortens a key's life.

@@ -20,7 +20,7 @@ local marker = KEYS[1]
 -- The marker is PREFIX .. 'redfence:node', and a lock's key is PREFIX .. NAME.
 local namespace, name_at = sub(marker, 1, -5), #marker - 12
 local serving = ARGV[1] ~= '' and call('GETRANGE', marker, '0', '26') == ARGV[1]
-local ran, reply = 0, {0, (serving or ARGV[1] == '') and 0 or 1, 0}
+local reply = {0, (serving or ARGV[1] == '') and 0 or 1, 0}
 
 -- A whole number as text. tostring rounds, '%d' has 32 bits on some servers, and '%.0f' is slow.
 -- It stops at 2^53, which is no token, so that the successor of any mark can be written.
