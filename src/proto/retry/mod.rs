@@ -95,22 +95,19 @@ impl Retries {
 
     /// The next take of a waiter at the head of its local queue.
     pub(crate) fn look(&mut self, now: Moment) -> Look {
-        let Some(blocker) = &mut self.blocker else {
-            self.enqueued = Some(now);
-            return Look { enqueue: Enqueue::Refresh, is_far: self.is_far, ..Look::default() };
-        };
-        let enqueue = match self.enqueued {
-            _ if (blocker.reserve_at..blocker.reserve_until).contains(&now) => {
+        let enqueue = match (&mut self.blocker, self.enqueued) {
+            (Some(blocker), _) if (blocker.reserve_at..blocker.reserve_until).contains(&now) => {
                 blocker.reserve_at = now + BETWEEN_RESERVATIONS;
                 Enqueue::Reserve
             }
-            Some(written) if now - written < FRESH => Enqueue::Keep,
+            (Some(_), Some(written)) if now - written < FRESH => Enqueue::Keep,
             _ => Enqueue::Refresh,
         };
         if enqueue != Enqueue::Keep {
             self.enqueued = Some(now);
         }
-        Look { enqueue, start: blocker.name, first_permit: None, is_far: self.is_far }
+        let start = self.blocker.map_or(0, |blocker| blocker.name);
+        Look { enqueue, start, first_permit: None, is_far: self.is_far }
     }
 
     /// Counts an attempt on this many `names` that failed.
