@@ -12,6 +12,7 @@ use crate::proto::Moment;
 use crate::proto::retry::{AttemptError, SLOW_POLL};
 use crate::proto::waiting::Turn;
 use crate::script::{Answer, LockSpec, Mode};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 use tracing::Instrument;
@@ -35,12 +36,13 @@ pub(crate) async fn acquire(
     let (attempts, arrived) = (Attempts::new(engine, spec, lease), engine.nodes.now());
     let mut acquisition = Acquisition { engine, spec, lease, arrived, attempts };
     let call = observe::Acquire::begin(spec, || engine.nodes.now() - arrived);
-    let outcome = async {
+    // Pinned in place, here and in `wait`, since a future that is passed by value is copied.
+    let outcome = pin!(async {
         match policy {
             WaitPolicy::For(timeout) if !timeout.is_zero() => acquisition.wait(timeout).await,
             _ => acquisition.try_briefly().await,
         }
-    };
+    });
     let outcome = outcome.instrument(call.span()).await;
     let outcome = outcome.map(|hold| Arc::new(HoldGuard::new(handle.clone(), hold)));
     call.end(outcome.as_ref().map(|guard| guard.token()), matches!(policy, WaitPolicy::Try));
@@ -79,7 +81,8 @@ impl Acquisition<'_> {
     async fn wait(&mut self, timeout: Duration) -> Result<Arc<Hold>> {
         let (nodes, spec, deadline) = (&self.engine.nodes, self.spec, self.arrived + timeout);
         let mut waiter = self.engine.queues.waiter(spec);
-        if let Some(outcome) = before(&*nodes.host, deadline, self.wait_as(&mut waiter)).await {
+        let outcome = before(&*nodes.host, deadline, pin!(self.wait_as(&mut waiter))).await;
+        if let Some(outcome) = outcome {
             return outcome;
         }
         Err(match (waiter.last_error(), self.attempts.round()) {

@@ -21,7 +21,7 @@ pub(super) struct LocalQueues {
     admission: Arc<Admission>,
     salt: u64,
     /// By id. None is empty.
-    queues: Lock<BTreeMap<u64, (Arc<LockSpec>, LocalQueue)>>,
+    queues: Lock<BTreeMap<u64, (Arc<LockSpec>, Box<LocalQueue>)>>,
     contended: Contended,
 }
 
@@ -130,7 +130,7 @@ impl Waiter<'_> {
         error.iter().for_each(|error| self.note_contention(error));
         let was_contended = self.queues.contended.has(self.queue, arrived);
         let mut queues = self.queues.queues.lock();
-        let new = || (self.spec.clone(), LocalQueue::new(error, was_contended));
+        let new = || (self.spec.clone(), Box::new(LocalQueue::new(error, was_contended)));
         self.number = Some(queues.entry(self.queue).or_insert_with(new).1.join(arrived));
     }
 

@@ -39,7 +39,10 @@ impl Round {
     }
 
     pub(super) fn set_sent(&self) {
-        self.sent.store(true, SeqCst);
+        // Only the first node pays for the store.
+        if !self.is_sent() {
+            self.sent.store(true, SeqCst);
+        }
     }
 
     pub(crate) fn is_sent(&self) -> bool {

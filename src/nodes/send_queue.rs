@@ -109,7 +109,7 @@ impl Job {
     }
 
     /// Fails a job that is not, if anybody can still be waiting for its answer.
-    fn is_worth_sending(&mut self, node: usize, now: Moment, timeout: Duration) -> bool {
+    fn is_worth_sending(&mut self, node: usize, now: Moment, patience: Duration) -> bool {
         let waited = self.round.as_ref().map_or(Duration::ZERO, |round| now - round.started);
         let why = match &self.op {
             Op::Release { .. } => return true,
@@ -118,11 +118,22 @@ impl Job {
             }
             op if op.ownership().is_some_and(Ownership::is_closed) => return false,
             Op::Take { ttl, .. } if waited > *ttl => "was not asked before the lease was used up",
-            _ if waited > timeout.saturating_mul(3) => "is too far behind with its requests",
+            _ if waited > patience => "is too far behind with its requests",
             _ => return true,
         };
         self.fail(node, &NodeError::passing(why));
         false
+    }
+
+    fn note_sent(&self, node: usize) {
+        match &self.op {
+            Op::Take { ownership, .. } | Op::Succeed { ownership, .. } => {
+                ownership.set_reached(node, true)
+            }
+            Op::Heal { ownership, .. } => ownership.set_healed(node),
+            _ => {}
+        }
+        self.round.iter().for_each(|round| round.set_sent());
     }
 
     /// Fails the job if `error` keeps it from the node. Returns whether it is still to be sent.
@@ -161,11 +172,11 @@ impl SendQueue {
                 }
             }
         }
-        let (mut job, was_routine) =
-            (Job { op, round, batch_limit: usize::MAX }, inbox.has_only_routine_jobs());
+        let mut job = Job { op, round, batch_limit: usize::MAX };
         if inbox.shut.as_ref().is_some_and(|error| !job.survives(self.index, error)) {
             return;
         }
+        let was_routine = inbox.has_only_routine_jobs();
         let class = inbox.class_for(&job.op);
         if !job.op.is_release() {
             if class.bounded >= MOST_QUEUED {
@@ -269,27 +280,21 @@ impl SendQueue {
         let mut batch =
             Vec::with_capacity(if only_renewals { 0 } else { inbox.len().min(BATCH_KEYS) });
         let (mut keys, mut limit) = (0, usize::MAX);
-        while keys < BATCH_KEYS
-            && batch.len() < limit
-            && let Some(class) =
-                inbox.classes().into_iter().take(classes).find(|it| !it.jobs.is_empty())
-            && class.jobs.front().is_some_and(|job| batch.len() < job.batch_limit)
-            && let Some(mut job) = class.pop()
-        {
-            if !job.is_worth_sending(self.index, now, timeout) {
-                continue;
-            }
-            match &job.op {
-                Op::Take { ownership, .. } | Op::Succeed { ownership, .. } => {
-                    ownership.set_reached(self.index, true)
+        let patience = timeout.saturating_mul(3);
+        for class in inbox.classes().into_iter().take(classes) {
+            while let Some(job) = class.jobs.front_mut() {
+                if keys >= BATCH_KEYS || batch.len() >= limit.min(job.batch_limit) {
+                    return batch;
                 }
-                Op::Heal { ownership, .. } => ownership.set_healed(self.index),
-                _ => {}
+                if !job.is_worth_sending(self.index, now, patience) {
+                    class.pop();
+                    continue;
+                }
+                job.note_sent(self.index);
+                keys += job.op.spec().map_or(1, |spec| spec.names.len());
+                limit = limit.min(job.batch_limit);
+                batch.extend(class.pop());
             }
-            job.round.iter().for_each(|round| round.set_sent());
-            keys += job.op.spec().map_or(1, |spec| spec.names.len());
-            limit = limit.min(job.batch_limit);
-            batch.push(job);
         }
         batch
     }

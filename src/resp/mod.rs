@@ -44,10 +44,18 @@ impl Args {
     }
 }
 
+/// Nearly every argument of a batch is short, and its header is then one store.
 fn header(out: &mut Vec<u8>, sign: u8, length: usize) {
-    out.push(sign);
-    out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
-    out.extend_from_slice(b"\r\n");
+    let digit = |value: usize| b'0' + value as u8;
+    match length {
+        0..10 => out.extend([sign, digit(length), b'\r', b'\n']),
+        10..100 => out.extend([sign, digit(length / 10), digit(length % 10), b'\r', b'\n']),
+        _ => {
+            out.push(sign);
+            out.extend_from_slice(itoa::Buffer::new().format(length).as_bytes());
+            out.extend_from_slice(b"\r\n");
+        }
+    }
 }
 
 /// Writes the parts as one command, and leaves them empty.

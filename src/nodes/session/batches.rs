@@ -114,19 +114,21 @@ impl Session<'_> {
             self.suspend(error, now);
         }
         let is_covered = sent < self.probes.covered_until;
-        for (job, answer) in jobs.into_iter().zip(read.answers) {
+        for (job, mut answer) in jobs.into_iter().zip(read.answers) {
             // This batch ran ahead of one that was returned, for which a barrier must wait too.
             if matches!(job.op, Op::Barrier) && !self.returned.is_empty() {
                 self.returned.push(job);
                 continue;
             }
             let Job { op, round, .. } = job;
-            let answer =
-                forgot.clone().filter(|_| op.needs_service()).map_or(answer, Answer::Failed);
-            let is_yes = answer.vote() == Vote::Yes || answer.permit().is_some();
-            let grants = op.needs_service() && op.ownership().is_some() && is_yes;
-            let answer =
-                if grants && !is_covered { Answer::Failed(unregistered()) } else { answer };
+            let is_yes = || answer.vote() == Vote::Yes || answer.permit().is_some();
+            if op.needs_service() {
+                if let Some(error) = &forgot {
+                    answer = Answer::Failed(error.clone());
+                } else if !is_covered && op.ownership().is_some() && is_yes() {
+                    answer = Answer::Failed(unregistered());
+                }
+            }
             if answer.refusal().is_some_and(|refusal| refusal.position == Position::Far) {
                 self.liveness.saw_crowd(now);
             }
