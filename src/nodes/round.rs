@@ -32,7 +32,7 @@ struct State {
 impl Round {
     /// The reader is not woken for fewer than `awaited` answers.
     pub(crate) fn new(nodes: usize, awaited: usize, started: Moment) -> Arc<Self> {
-        let (answers, voters) = (vec![Answer::Pending; nodes], Vec::with_capacity(nodes));
+        let (answers, voters) = (vec![Answer::Pending; nodes], Vec::new());
         let state =
             Lock::new(State { answers, voters, awaited, waker: None, heal: None, permit: None });
         Arc::new(Self { started, sent: false.into(), state })
@@ -66,6 +66,9 @@ impl Round {
                     "is the same server as one that has voted; list each server once",
                 ));
             }
+            // A release has no voters, so its round needs no room for them.
+            let room = state.answers.len().saturating_sub(state.voters.len());
+            state.voters.reserve_exact(room);
             state.voters.push(voter);
         }
         state.permit.inspect(|won| settle(&mut answer, *won));

@@ -85,15 +85,25 @@ enum Part {
     Barriers,
 }
 
+impl Part {
+    /// The signature that all its ops have, if there is one.
+    fn signature(self) -> Option<&'static str> {
+        match self {
+            Self::Releases => Some("release: owner"),
+            Self::Takes(_) => Some("take: owner lease proposal slots"),
+            Self::Renewals => Some("renew: owner lease"),
+            Self::Rest | Self::Barriers => None,
+        }
+    }
+}
+
 /// Buffers that are kept between batches.
 #[derive(Default)]
 pub(crate) struct Packer {
     call: Args,
     keys: Args,
     groups: Args,
-    /// The group that is being filled, and how many ops it has.
-    group: Fields,
-    count: u64,
+    group: Group,
     op: Fields,
 }
 
@@ -109,25 +119,24 @@ impl Packer {
         loaded: bool,
         now: Moment,
     ) -> Vec<J> {
-        let jobs = sort_into_parts(jobs, terms);
+        let (parts, jobs) = sort_into_parts(jobs, terms);
         let needs_marker = |op: &Op| !matches!(op, Op::Release { token: None, .. } | Op::Barrier);
         let terms = terms.filter(|_| jobs.iter().any(|job| needs_marker(job.as_ref())));
         self.keys.push(&namespace.marker_key);
         self.groups.push(terms.map_or("", |terms| &terms.opening));
-        for op in jobs.iter().map(J::as_ref) {
+        for (part, op) in parts.into_iter().zip(jobs.iter().map(J::as_ref)) {
             let Some(spec) = op.spec() else { continue };
             for name in &spec.names {
                 self.keys.push(name.key.as_bytes());
             }
-            self.op.describe(op, spec, terms, namespace.client_id, now);
-            if self.op.signature != self.group.signature {
-                self.end_group();
-                self.group.signature.clone_from(&self.op.signature);
+            if let Some(signature) = part.signature() {
+                push_plain(op, self.group.add(signature, &mut self.groups));
+            } else {
+                self.op.describe(op, spec, terms, namespace.client_id, now);
+                self.group.add(&self.op.signature, &mut self.groups).append(&mut self.op.values);
             }
-            self.group.values.append(&mut self.op.values);
-            self.count += 1;
         }
-        self.end_group();
+        self.group.end(&mut self.groups);
         match loaded {
             true => self.call.push("EVALSHA").push(&*DIGEST),
             false => self.call.push("EVAL").push(SCRIPT),
@@ -136,12 +145,43 @@ impl Packer {
         resp::write(out, &mut [&mut self.call, &mut self.keys, &mut self.groups]);
         jobs
     }
+}
 
-    fn end_group(&mut self) {
-        if self.count > 0 {
-            self.groups.push(&self.group.signature).number(std::mem::take(&mut self.count));
-            self.groups.append(&mut self.group.values);
+/// The latest ops that have one signature.
+#[derive(Default)]
+struct Group {
+    fields: Fields,
+    count: u64,
+}
+
+impl Group {
+    /// Counts an op, whose values the caller must push. Another signature begins another group.
+    fn add(&mut self, signature: &str, ended: &mut Args) -> &mut Args {
+        if signature != self.fields.signature {
+            self.end(ended);
+            signature.clone_into(&mut self.fields.signature);
         }
+        self.count += 1;
+        &mut self.fields.values
+    }
+
+    fn end(&mut self, ended: &mut Args) {
+        if self.count > 0 {
+            ended.push(&self.fields.signature).number(std::mem::take(&mut self.count));
+            ended.append(&mut self.fields.values);
+        }
+    }
+}
+
+/// The values for [`Part::signature`]. Describing each such op would cost the client a tenth more.
+fn push_plain(op: &Op, values: &mut Args) {
+    let Some(ownership) = op.ownership() else { return };
+    values.push(ownership.id);
+    if let Op::Take { ttl, .. } | Op::Renew { ttl, .. } = op {
+        values.number(millis(*ttl));
+    }
+    if let (Op::Take { proposal, .. }, [name]) = (op, &*ownership.spec.names) {
+        values.number(*proposal).number(mark_offset(name.slot));
     }
 }
 
@@ -256,27 +296,30 @@ impl Fields {
         &mut self.values
     }
 
-    /// Each slot as the bit offset of its mark.
     pub(super) fn slots(&mut self, spec: &LockSpec) {
-        let offset = |slot: u32| u64::from(FIRST_SLOT + slot) * 64;
         if let [name] = &*spec.names {
-            self.field("slots").number(offset(name.slot));
+            self.field("slots").number(mark_offset(name.slot));
         } else {
-            let offsets: Vec<_> = spec.names.iter().map(|it| offset(it.slot).to_string()).collect();
-            self.field("slots").push(offsets.join(" "));
+            let offsets = spec.names.iter().map(|it| mark_offset(it.slot).to_string());
+            self.field("slots").push(offsets.collect::<Vec<_>>().join(" "));
         }
     }
 }
 
-fn sort_into_parts<J: AsRef<Op>>(jobs: Vec<J>, terms: Option<&Terms>) -> Vec<J> {
+/// In bits, from the start of the marker.
+fn mark_offset(slot: u32) -> u64 {
+    u64::from(FIRST_SLOT + slot) * 64
+}
+
+fn sort_into_parts<J: AsRef<Op>>(jobs: Vec<J>, terms: Option<&Terms>) -> (Vec<Part>, Vec<J>) {
     let parts = parts_of(&jobs, terms);
     // The send queue has most batches in this order already.
     if parts.is_sorted() {
-        return jobs;
+        return (parts, jobs);
     }
     let mut sorted: Vec<_> = parts.into_iter().zip(jobs).collect();
     sorted.sort_by_key(|(part, _)| *part);
-    sorted.into_iter().map(|(_, job)| job).collect()
+    sorted.into_iter().unzip()
 }
 
 /// A release can move ahead, since its take went in an earlier batch. A take or a renewal stays
@@ -289,7 +332,9 @@ fn parts_of(jobs: &[impl AsRef<Op>], terms: Option<&Terms>) -> Vec<Part> {
         let Some(spec) = op.spec() else { return Part::Barriers };
         let may_move = spec.is_simple() && !spec.names.iter().any(|it| touched.contains(&it.slot));
         match *op {
-            Op::Release { token: None, entry: None, partial: false, .. } if spec.is_simple() => {
+            Op::Release { ref ownership, token: None, entry: None, partial: false, .. }
+                if spec.is_simple() && ownership.retained_until().is_none() =>
+            {
                 Part::Releases
             }
             Op::Take { proposal, entry: None, .. }
@@ -316,12 +361,34 @@ pub(super) fn millis(ttl: Duration) -> u64 {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::script::Ownership;
     use crate::script::op::samples::{TTL, ownership, renew, take};
     use std::sync::Arc;
 
+    const TERMS: Terms = Terms { opening: String::new(), floor: 10, reach: 5, time: 15 };
+
     fn parts<const N: usize>(ops: [Op; N]) -> Vec<Part> {
-        let terms = Terms { opening: String::new(), floor: 10, reach: 5, time: 15 };
-        parts_of(&sort_into_parts(ops.into(), Some(&terms)), Some(&terms))
+        sort_into_parts(ops.into(), Some(&TERMS)).0
+    }
+
+    fn release(ownership: Arc<Ownership>) -> Op {
+        Op::Release { ownership, token: None, entry: None, partial: false, expires: Moment::NEVER }
+    }
+
+    #[test]
+    fn a_plain_op_is_packed_as_it_would_be_described() {
+        let written = |mut values: Args| {
+            let mut bytes = Vec::new();
+            resp::write(&mut bytes, &mut [&mut values]);
+            bytes
+        };
+        for op in [release(ownership("x")), take("x", 11), renew("x")] {
+            let (mut fields, mut plain) = (Fields::default(), Args::default());
+            fields.describe(&op, op.spec().unwrap(), Some(&TERMS), 0, Moment::default());
+            push_plain(&op, &mut plain);
+            assert_eq!(parts([op])[0].signature(), Some(&*fields.signature));
+            assert_eq!(written(plain), written(fields.values));
+        }
     }
 
     #[test]
@@ -334,7 +401,10 @@ mod tests {
     fn an_unusual_op_holds_back_only_the_takes_and_renewals_of_its_name() {
         let spec = Arc::new(LockSpec::new("", ["w", "x"], Mode::Exclusive).unwrap());
         let (token, expires) = (Some(1), Moment::NEVER);
+        let retained = ownership("x");
+        retained.retain_until(Moment::NEVER);
         for unusual in [
+            release(retained),
             take("x", 99),
             Op::Heal { ownership: ownership("x"), ttl: TTL, token: 1, entry: None },
             Op::Release { ownership: ownership("x"), token, entry: None, partial: false, expires },
