@@ -16,12 +16,15 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::Duration;
 
+/// Every `lock()` adds one and removes it, so the map moves only pointers.
+type Listed = (Arc<LockSpec>, Box<LocalQueue>);
+
 pub(super) struct LocalQueues {
     nodes: Arc<Nodes>,
     admission: Arc<Admission>,
     salt: u64,
     /// By id. None is empty.
-    queues: Lock<BTreeMap<u64, (Arc<LockSpec>, Box<LocalQueue>)>>,
+    queues: Lock<BTreeMap<u64, Listed>>,
     contended: Contended,
 }
 
