@@ -56,6 +56,21 @@ async fn of_deliveries_at_one_moment_exactly_one_adopts_also_with_two_nodes_down
     until_clean(&nodes[..3]).await;
 }
 
+/// As when another delivery has come and gone, while this one had the slow node's part.
+#[tokio::test(flavor = "multi_thread")]
+async fn a_delivery_that_is_refused_leaves_no_part_of_the_handoff_on_a_slow_node() {
+    let (nodes, web) = start().await;
+    let route = nodes.route();
+    let worker = ready_at_once(builder(route.urls()).node_timeout(5 * SECOND)).await;
+    let guard = web.rwlock(NAME).with_lease(Lease::renewing(LONG)).read().await.unwrap();
+    let handoff = sent(guard).await;
+    nodes[..4].iter().for_each(|node| node.run(&["DEL", NAME]));
+
+    route[4].delay(ms(30));
+    assert_gone(&worker, &handoff).await;
+    until_free(&nodes, NAME).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn a_handoff_that_waits_for_longer_than_its_lease_has_no_adopter() {
     let (nodes, client) = start().await;
