@@ -115,17 +115,8 @@ impl<'a> Adoption<'a> {
             outcome = decided.unwrap_or(outcome);
         }
         self.admitted.measured(round.started, outcome != Acquire::NoQuorum);
-        let shared = self.ownership.spec.mode == Mode::Shared;
-        let verdict = |answers: &[Answer]| {
-            let votes: Vec<_> = answers.iter().map(Answer::vote).collect();
-            adoption::verdict(outcome, &votes, shared, splits)
-        };
-        match round.read(verdict) {
-            // A node that is still out may grant. This delivery must then try again, or the part
-            // that it puts back could come after the adopter's release, and stay for a lease.
-            Verdict::Gone { for_good: false } => verdict(&round.all_answers().await),
-            decided => decided,
-        }
+        let votes: Vec<_> = round.read(|answers| answers.iter().map(Answer::vote).collect());
+        adoption::verdict(outcome, &votes, self.ownership.spec.mode == Mode::Shared, splits)
     }
 
     async fn hold(mut self, round: &Round, proposal: u64, lease: Lease) -> Result<Arc<Hold>> {

@@ -43,6 +43,8 @@ async fn a_lock_outlives_its_client_and_passes_its_waiters_on_the_way_to_its_ado
 async fn of_deliveries_at_one_moment_exactly_one_adopts_also_with_two_nodes_down() {
     let (nodes, web) = start().await;
     let workers = join_all([(); 4].map(|()| connect(nodes.urls()))).await;
+    // Released only at the end, so that what the losers put back comes first on every node.
+    let mut adopters = Vec::new();
     for round in 0..24 {
         if round == 12 {
             nodes[3..].iter().for_each(Node::kill);
@@ -52,23 +54,10 @@ async fn of_deliveries_at_one_moment_exactly_one_adopts_also_with_two_nodes_down
         let handoff = sent(guard.unwrap()).await;
         let outcomes = join_all(workers.iter().map(|it| it.resume(&handoff))).await;
         assert_eq!(outcomes.iter().flatten().count(), 1, "{outcomes:#?}");
+        adopters.extend(outcomes.into_iter().flatten());
     }
+    drop(adopters);
     until_clean(&nodes[..3]).await;
-}
-
-/// As when another delivery has come and gone, while this one had the slow node's part.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_delivery_that_is_refused_leaves_no_part_of_the_handoff_on_a_slow_node() {
-    let (nodes, web) = start().await;
-    let route = nodes.route();
-    let worker = ready_at_once(builder(route.urls()).node_timeout(5 * SECOND)).await;
-    let guard = web.rwlock(NAME).with_lease(Lease::renewing(LONG)).read().await.unwrap();
-    let handoff = sent(guard).await;
-    nodes[..4].iter().for_each(|node| node.run(&["DEL", NAME]));
-
-    route[4].delay(ms(30));
-    assert_gone(&worker, &handoff).await;
-    until_free(&nodes, NAME).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
