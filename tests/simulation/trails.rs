@@ -47,6 +47,11 @@ impl World {
         let floor = if view.floor > 0 { view.floor } else { i64::MAX };
         let mut granted = false;
         for (name, lock) in view.locks.iter().enumerate() {
+            // The mark rule: a script that lowered one could let a later take offer an old token.
+            if lock.mark < before.locks[name].mark {
+                let detail = format!("n{node} has lowered the mark of {}", NAMES[name]);
+                self.break_rule("the mark rule", detail);
+            }
             // The permit rule: a mark with no holder would keep its permit from use, and never lapse.
             if lock.taken != lock.holders.iter().filter(|(it, _)| it.permit.is_some()).count() {
                 let detail = format!("n{node} has a permit that is taken, and not by one holder");
