@@ -149,7 +149,7 @@ impl Drop for RestartOnDrop {
 
 async fn drive(engine: &Engine) {
     let Engine { nodes, discovery, admission, queues, watchdog, driver, .. } = engine;
-    let on_wake = |wake_up| queues.wake(wake_up);
+    let on_wake = |node, wake_up| queues.wake(node, wake_up);
     let mut parts: FuturesUnordered<_> =
         nodes.connections(&on_wake).map(FutureExt::boxed).collect();
     parts.push(watchdog.run().boxed());

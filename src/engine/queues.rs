@@ -39,8 +39,13 @@ impl LocalQueues {
         Waiter { queues: self, spec, queue: spec.queue_id(self.salt), number: None }
     }
 
-    pub(super) fn wake(&self, WakeUp { queue, permit }: WakeUp) {
-        self.with(queue, |queue| queue.woken(permit));
+    pub(super) fn wake(&self, node: usize, WakeUp { queue, permit }: WakeUp) {
+        let mut queues = self.queues.lock();
+        let Some((spec, queue)) = queues.get_mut(&queue) else { return };
+        match spec.mode {
+            Mode::Permits(_) => queue.summoned(node, self.nodes.count(), permit, self.nodes.now()),
+            _ => queue.woken(),
+        }
     }
 
     pub(super) fn look_now(&self, spec: &LockSpec) {

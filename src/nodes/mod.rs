@@ -37,8 +37,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
 use table::NodeTable;
 
-/// Is given the id of a local queue when a node says that it may be that queue's turn.
-pub(crate) type OnWake<'a> = &'a (dyn Fn(WakeUp) + Sync);
+/// Is given each wake-up, after the index of the node that sent it.
+pub(crate) type OnWake<'a> = &'a (dyn Fn(usize, WakeUp) + Sync);
 
 pub(crate) struct Nodes {
     pub(crate) config: Config,

@@ -172,6 +172,10 @@ impl SendQueue {
                 }
             }
         }
+        // The grant took the entry out, and to look for it the node would read the whole queue.
+        if let Op::Release { ownership, entry, .. } = &mut op {
+            entry.take_if(|entry| entry.ticket.is_none() && ownership.gave_permit(self.index));
+        }
         let mut job = Job { op, round, batch_limit: usize::MAX };
         if inbox.shut.as_ref().is_some_and(|error| !job.survives(self.index, error)) {
             return;

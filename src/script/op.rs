@@ -31,6 +31,8 @@ pub(crate) struct Ownership {
     reached: AtomicU64,
     /// Those that were sent a heal, which may set the key although the take before it is refused.
     healed: AtomicU64,
+    /// Those that have answered the take with a permit.
+    permitted: AtomicU64,
     /// The latest end of a minimum hold among its holds that have ended, in microseconds, or 0.
     retained: AtomicU64,
     /// The number of a semaphore's permit, once it is won.
@@ -46,8 +48,9 @@ impl Ownership {
             let value = (number >> (4 * place)) as u8 & 15;
             *digit = if value < 10 { b'0' + value } else { b'a' + value - 10 };
         }
-        let (former, reached, healed, retained, permit, leader) = Default::default();
-        Self { spec, id, former, users: 1.into(), reached, healed, retained, permit, leader }
+        let (former, reached, healed, permitted, retained, permit, leader) = Default::default();
+        let users = 1.into();
+        Self { spec, id, former, users, reached, healed, permitted, retained, permit, leader }
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -94,6 +97,14 @@ impl Ownership {
     /// The nodes that were sent the take, and have neither refused it nor needed a heal.
     pub(crate) fn granted(&self) -> u64 {
         self.reached.load(SeqCst) & !self.healed.load(SeqCst)
+    }
+
+    pub(crate) fn gave_permit(&self, node: usize) -> bool {
+        self.permitted.load(SeqCst) & 1 << node != 0
+    }
+
+    pub(crate) fn set_gave_permit(&self, node: usize) {
+        self.permitted.fetch_or(1 << node, SeqCst);
     }
 
     pub(crate) fn set_healed(&self, node: usize) {

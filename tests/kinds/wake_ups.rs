@@ -38,6 +38,29 @@ async fn a_release_wakes_all_the_readers_at_the_head() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn permits_that_are_released_together_wake_one_waiter_each() {
+    const PERMITS: u32 = 24;
+    let (nodes, timers) = (Nodes::of(1), StoppedTimers::new());
+    let (client, route) = (connect(nodes.urls()).await, nodes.route());
+    let (mut holders, mut others) = (Vec::new(), Vec::new());
+    for _ in 0..PERMITS {
+        holders.push(client.semaphore("job", PERMITS).acquire().await.unwrap());
+        others.push(warmed_up(route.urls()).await.semaphore("job", PERMITS));
+    }
+    let wait = |other: redfence::Semaphore| tokio::spawn(async move { other.acquire().await });
+    let waiters: Vec<_> = others.into_iter().map(|other| timers.host(|| wait(other))).collect();
+    until_queued(&client, "job", waiters.len()).await;
+    // No waiter may take its permit before the last is released.
+    route[0].cut_replies();
+    for released in futures::future::join_all(holders.into_iter().map(|it| it.release())).await {
+        released.unwrap();
+    }
+    route[0].heal();
+    let guards = futures::future::join_all(waiters.into_iter().map(served)).await;
+    assert!(guards.iter().all(|guard| guard.is_held()));
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_cancelled_writer_wakes_the_readers_behind_it() {
     let (nodes, timers) = (Nodes::of(1), StoppedTimers::new());
     let client = connect(nodes.urls()).await;

@@ -273,9 +273,11 @@ fn the_fast_paths_of_permits_do_what_the_general_ops_would() {
     let (mut dice, mut now, mut store) = (Dice::new(0), START, stamped());
     let (mut taken, mut holders) = (BTreeMap::<_, u32>::new(), Vec::new());
     let (queue_key, mut longest_head) = (b"p:redfence:queue:z", 0);
-    for step in 0..6000 {
+    for step in 0..8000 {
         // Stretches of a few clients with other kinds among them, and of a crowd that grows.
         let crowded = step / 500 % 4 == 3;
+        // Every other crowd has more permits than the start of a head has entries.
+        let count = if step / 500 % 8 == 7 { 12 } else { 3 };
         now += match crowded {
             true => MS,
             false => dice.pick(&[0, 1, MS, 300 * MS]) - i64::from(dice.percent(1)) * SECOND,
@@ -288,20 +290,23 @@ fn the_fast_paths_of_permits_do_what_the_general_ops_would() {
                 store.run(&[b"PEXPIRE", b"p:z", b"100"]);
             }
         }
+        if dice.percent(5) && !store.keys.contains_key(&queue_key[..]) {
+            store.run(&[b"ZADD", queue_key, b"1", b"somebody else's"]);
+        }
         store.run(&[b"PEXPIRE", queue_key, b"3000"]);
-        let head = store.text(queue_key).unwrap().unwrap_or_default().to_vec();
+        let head = store.text(queue_key).ok().flatten().unwrap_or_default().to_vec();
         longest_head = longest_head.max(head.len() / 69);
         let number = |at| str::from_utf8(&head[at..][..16]).unwrap().parse::<u64>().unwrap();
         let (queue, ticket) = if !head.is_empty() && dice.percent(30) {
-            let at = 69 * dice.below((head.len() / 69).min(3));
-            (number(at + 50), number(at + 17))
+            let at = 69 * dice.below((head.len() / 69).min(count.into()));
+            (number(at + 50), number(at + 17) - dice.pick(&[0, 0, 0, 0, 1, 5000]))
         } else {
             let ticket = now - dice.pick(&[0, 0, 0, 400 * MS]);
             (dice.below(if crowded { 500 } else { 6 }) as u64, ticket.cast_unsigned())
         };
         let mode = match !crowded && dice.percent(4) {
             true => Mode::Exclusive,
-            false => Mode::Permits(dice.pick(&[3, 3, 3, 4])),
+            false => Mode::Permits(count + dice.pick(&[0, 0, 0, 1])),
         };
         let spec = Arc::new(LockSpec::new("p:", ["z"], mode).unwrap());
         let is_queued = dice.percent(60);
@@ -344,12 +349,17 @@ fn the_fast_paths_of_permits_do_what_the_general_ops_would() {
         let outcome = ["held", "queued", "permit"].into_iter().find(|it| is_reported(it));
         if outcome == Some("permit") {
             holders.push(step);
-            holders.drain(..holders.len().saturating_sub(4));
+            holders.drain(..holders.len().saturating_sub(usize::from(count) + 1));
         }
         if let Ok(Some(marks)) = after.text(b"p:z")
             && marks.starts_with(b"rf:permits:")
         {
-            let holders = after.scores(b"p:redfence:permits:z").unwrap().map_or(0, |it| it.len());
+            let scores = after.scores(b"p:redfence:permits:z").unwrap().unwrap();
+            let (holders, last) = (scores.len(), scores.values().map(|it| *it as i64 / 1024).max());
+            for key in ["p:z", "p:redfence:permits:z"] {
+                let expires = after.keys[key.as_bytes()].expires;
+                assert_eq!(expires, last.map(|end| end + 1), "{key} at step {step}");
+            }
             let marked = marks.iter().filter(|it| **it == b'#').count();
             assert_eq!(marked, holders, "a permit has no holder to free it, at step {step}");
         }
@@ -491,6 +501,37 @@ fn a_waiter_does_not_pass_a_tail_that_has_no_head() {
         crate::script::reply::read(&reply, &ops, &endpoint).unwrap().answers[0].offer().is_some()
     };
     assert_eq!([49, 51].map(is_granted), [true, false]);
+}
+
+/// Releases in quick succession each wake one waiter, so none must be left out by those before.
+#[test]
+fn a_waiter_is_woken_for_a_permit_that_has_lapsed_or_that_a_larger_semaphore_frees() {
+    let owner = |count, id| {
+        let spec = LockSpec::new("p:", ["z"], Mode::Permits(count)).unwrap();
+        Arc::new(Ownership::new(Arc::new(spec), id))
+    };
+    let take = |id: u64, lease| Op::Take {
+        ownership: owner(2, id.into()),
+        ttl: duration(lease),
+        proposal: 1,
+        entry: Some(QueueEntry { queue: id, ticket: Some(id) }),
+        look: Look { enqueue: Enqueue::Refresh, ..Look::default() },
+    };
+    let wakes = |store: &mut Store, op, now| {
+        let (effects, after) = run(store, &pack(vec![op], 0, OPENING, now), now);
+        *store = after;
+        effects.wake_ups.concat().contains(&format!("{:016}", 3))
+    };
+    let mut store = stamped();
+    for (id, lease) in [(1, 100 * MS), (2, SECOND), (3, SECOND)] {
+        assert!(!wakes(&mut store, take(id, lease), START));
+    }
+
+    let (ownership, expires) = (owner(3, 2), Moment::NEVER);
+    ownership.permit.get_or_init(|| 1);
+    let release = Op::Release { ownership, token: None, entry: None, partial: false, expires };
+    assert!(wakes(&mut store.clone(), release, START + MS));
+    assert!(wakes(&mut store, take(4, SECOND), START + 200 * MS));
 }
 
 /// It was sent on a connection that the client has since given up.

@@ -134,6 +134,7 @@ impl Session<'_> {
             }
             match (&answer, op.ownership()) {
                 (Answer::Refused(_), Some(ownership)) => ownership.set_reached(node, false),
+                (Answer::Permit { .. }, Some(ownership)) => ownership.set_gave_permit(node),
                 (Answer::Other, Some(ownership)) if matches!(op, Op::Succeed { .. }) => {
                     ownership.set_reached(node, false)
                 }

@@ -235,7 +235,9 @@ impl<'a> Session<'a> {
         {
             match self.nodes.namespace.heartbeat(data) {
                 Some((channel, heartbeat)) => self.nodes.channels.tell(&channel, heartbeat),
-                None => script::WakeUp::read(data).into_iter().for_each(self.on_wake),
+                None => {
+                    _ = script::WakeUp::read(data).map(|it| (self.on_wake)(self.queue.index, it))
+                }
             }
             return Ok(());
         }

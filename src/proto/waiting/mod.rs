@@ -3,11 +3,14 @@
 //! It decides whose turn it is to make an attempt, and where the queue's one entry in the nodes'
 //! queues belongs. `offset` always leads from the client's clock to the nodes'.
 
+mod summons;
+
 use super::retry::{AttemptError, Busy};
 use super::{Moment, clock};
 use std::collections::BTreeMap;
 use std::task::Waker;
 use std::time::Duration;
+use summons::Summons;
 
 /// Why a waiter may make an attempt.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,8 +50,8 @@ pub(crate) struct LocalQueue {
     signal: Signal,
     /// Whether a node's wake-up has ever reached this queue.
     gets_wake_ups: bool,
-    /// The first permit that a wake-up has named since the latest attempt began.
-    freed_permit: Option<u16>,
+    /// Used only by waiters for a permit.
+    summons: Summons,
     /// Whether the nodes may have an entry for this queue.
     has_entry: bool,
     /// Whether the latest attempt of any of its waiters got in as a reader.
@@ -87,7 +90,7 @@ impl LocalQueue {
             look_at: Moment::default(),
             signal: Signal::Woken,
             gets_wake_ups: false,
-            freed_permit: None,
+            summons: Summons::default(),
             has_entry: false,
             admits_readers: false,
             was_contended,
@@ -122,9 +125,11 @@ impl LocalQueue {
         let is_head = self.is_head(number);
         let Some(waiter) = self.waiters.get_mut(&number) else { return Ok(Turn::Follower) };
         let may_follow = std::mem::take(&mut waiter.may_follow);
-        if is_head && (may_follow || self.signal == Signal::Woken || self.look_at <= now) {
+        let look_at = self.look_at.min(self.summons.due());
+        if is_head && (may_follow || self.signal == Signal::Woken || look_at <= now) {
             // If this attempt is cancelled, the next head looks at once.
             (self.signal, self.look_at) = (Signal::None, Moment::default());
+            self.summons.heed();
             let shows_ticket = self.was_contended || self.last_error.is_some();
             self.has_entry |= shows_ticket;
             return Ok(if shows_ticket { Turn::Head } else { Turn::First });
@@ -133,7 +138,7 @@ impl LocalQueue {
             return Ok(Turn::Follower);
         }
         waiter.waker = Some(waker.clone());
-        Err(if is_head { self.look_at } else { Moment::NEVER })
+        Err(if is_head { look_at } else { Moment::NEVER })
     }
 
     /// The ticket for an attempt. Only then are the nodes' clocks sure to have been read.
@@ -223,18 +228,24 @@ impl LocalQueue {
     }
 
     /// A node says that it may be this queue's turn.
-    pub(crate) fn woken(&mut self, freed_permit: Option<u16>) {
+    pub(crate) fn woken(&mut self) {
         self.gets_wake_ups = true;
-        self.freed_permit = self.freed_permit.or(freed_permit);
         if self.signal != Signal::Muted {
             self.look_now();
         }
     }
 
-    /// The permit to ask for. Nodes see releases in different orders, so left to themselves they
-    /// would each grant another.
+    /// The same for a semaphore, from `node` among `nodes`, which may name the `permit` that is free.
+    pub(crate) fn summoned(&mut self, node: usize, nodes: usize, permit: Option<u16>, now: Moment) {
+        self.gets_wake_ups = true;
+        if self.summons.note(node, nodes, permit, now) {
+            self.wake_head();
+        }
+    }
+
+    /// The permit to ask for. Left to themselves, the nodes might each grant another.
     pub(crate) fn take_freed_permit(&mut self) -> Option<u16> {
-        self.freed_permit.take()
+        std::mem::take(&mut self.summons).permit()
     }
 
     /// A node has begun to serve, which may be the one that the head lacked.

@@ -31,17 +31,22 @@ fn only_the_head_looks_and_only_at_its_time_or_when_woken() {
     let mut queue = refused(2);
     assert_eq!(turn(&mut queue, 0), Err(LATER));
     assert_eq!(queue.turn(1, LATER, Waker::noop()), Err(Moment::NEVER));
-    queue.woken(None);
+    queue.woken();
     assert_eq!(turn(&mut queue, 0), Ok(Turn::Head));
-    queue.woken(None);
+    queue.woken();
     queue.failed(Turn::Head, BUSY(), LATER);
     assert_eq!(turn(&mut queue, 0), Ok(Turn::Head), "a wake-up during the attempt is kept");
 }
 
 #[test]
-fn an_attempt_asks_for_the_first_permit_that_a_wake_up_has_named_since_the_last() {
+fn a_lone_wake_up_gives_a_waiter_for_a_permit_one_look_after_a_grace() {
     let mut queue = refused(1);
-    [None, Some(4), Some(2), None].into_iter().for_each(|permit| queue.woken(permit));
+    queue.summoned(0, 3, Some(4), Moment::default());
+    let due = turn(&mut queue, 0).unwrap_err();
+    assert!(due < LATER);
+    assert_eq!(queue.turn(0, due, Waker::noop()), Ok(Turn::Head));
+    queue.failed(Turn::Head, BUSY(), LATER);
+    assert_eq!(queue.turn(0, due, Waker::noop()), Err(LATER));
     assert_eq!([queue.take_freed_permit(), queue.take_freed_permit()], [Some(4), None]);
 }
 
@@ -79,12 +84,12 @@ fn a_ticket_never_moves_later() {
 fn the_next_writer_waits_for_the_release_and_is_queued_by_it() {
     let mut queue = refused(2);
     assert_eq!(win(&mut queue, 0, Turn::Head, false), None);
-    queue.woken(None);
+    queue.woken();
     assert_eq!(turn(&mut queue, 1), Err(LATER), "the wake-up was the winner's");
     assert_eq!(queue.released(0), Some(20));
     queue.release_sent();
     assert_eq!(turn(&mut queue, 1), Err(LATER), "another client may be next");
-    queue.woken(None);
+    queue.woken();
     assert_eq!(turn(&mut queue, 1), Ok(Turn::Head));
 }
 

@@ -1,7 +1,10 @@
 -- Fast paths for the take and the release of a permit, on the terms of handover.lua, which has the
 -- offsets in a queue's text. Each returns whether its case was simple, and has changed nothing if it
--- was not. They read only the entries that may have their turn, however long the head is. And
--- they cut a long text as seldom as they can, since Redis hashes every byte of each new string.
+-- was not. Redis hashes every byte of each new string, so they read only the start of a long head
+-- where that will do, and write only what has changed.
+
+-- The start of a head is its first eight entries.
+local START, LAST_OF_START = 16 + 69 * 8, '567'
 
 -- The microseconds left to the entry that begins at byte `at`, if it is live, and its kind.
 local function entry_at(text, at)
@@ -14,17 +17,23 @@ local function begins_with_permit(text)
   return is_live and kind == 'p'
 end
 
--- The queue's key and text, and the key's value. Nothing if the ACL denies one, or the queue has a
--- tail or does not begin with a live waiter for a permit.
-local function read_simple(key)
+-- The queue's key and text, and the key's value. With `peek` the text may be only the start of the head.
+-- Nothing if the ACL denies a key, or the queue has a tail or does not begin with a live waiter for a permit.
+local function read_simple(key, peek, waiter, entry)
   local name = sub(key, name_at)
-  local queue_key = namespace .. 'queue:' .. name
-  local found = redis.pcall('MGET', queue_key, namespace .. 'front:' .. name, key)
-  local text, front, value = unpack(found)
-  if text and (not begins_with_permit(text) or #text % 69 ~= 16 or #text > 16 + 69 * LONG_HEAD) then
+  local queue_key, front_key = namespace .. 'queue:' .. name, namespace .. 'front:' .. name
+  local found = peek and redis.pcall('MGET', front_key, key) or redis.pcall('MGET', front_key, key, queue_key)
+  local text = peek and redis.pcall('GETRANGE', queue_key, '0', LAST_OF_START) or found[3] or ''
+  if found.err or found[1] or text.err then
     return
   end
-  return not (front or found.err) and queue_key, text, value
+  -- The start will do if it has both the old and the new place of the waiter's entry.
+  if #text == START and entry and not (sub(text, -69) > entry and string.find(text, waiter, 1, true)) then
+    text = call('GET', queue_key)
+  end
+  if text == '' or begins_with_permit(text) and #text % 69 == 16 and #text <= 16 + 69 * LONG_HEAD then
+    return queue_key, text ~= '' and text, found[2]
+  end
 end
 
 -- The start of the waiter's entry, up to its expiry.
@@ -38,31 +47,51 @@ local function without_entry(text, waiter)
   return own and sub(text, 1, own - 19) .. sub(text, own + 51) or text, own
 end
 
--- The text with a fresh entry at its place, or false if the head is full.
-local function with_entry(text, entry)
+-- The byte after which `entry` belongs, or false if the head is full.
+local function place_for(text, entry)
   local after = #text
-  if after == 16 + 69 * LONG_HEAD then
-    return false
-  end
   while after > 16 and sub(text, after - 68, after) > entry do
     after = after - 69
   end
-  entry = entry .. digits(time() + 3000000)
-  return after == #text and text .. entry or sub(text, 1, after) .. entry .. sub(text, after + 1)
+  return #text < 16 + 69 * LONG_HEAD and after
+end
+
+-- Stores `text` with a fresh entry `after` that byte. `had_entry` says that the node's text has an older one.
+local function store_entry(queue_key, text, entry, after, had_entry)
+  local from = (had_entry or #text == 16) and 0 or after
+  local changed = sub(text, from + 1, after) .. entry .. digits(time() + 3000000) .. sub(text, after + 1)
+  if #text == 16 then
+    return call('SET', queue_key, changed, 'PX', '3000')
+  end
+  call('SETRANGE', queue_key, digits(from), changed)
+  call('PEXPIRE', queue_key, '3000')
+end
+
+-- Stores `text`, which is what was read of the head, less one entry.
+local function store_without_entry(queue_key, text)
+  if #text == START - 69 then
+    call('SET', queue_key, call('GETRANGE', queue_key, '69', '-1'), 'PX', '3000')
+    call('SETRANGE', queue_key, '0', text)
+  elseif #text > 16 then
+    call('SET', queue_key, text, 'PX', '3000')
+  else
+    call('DEL', queue_key)
+  end
 end
 
 local function take(key, count, owner, lease, start, proposal, slot, floor, reach, waiter, ticket)
-  local queue_key, text, value = read_simple(key)
+  local entry = waiter and entry_of(waiter, ticket)
+  -- A waiter that has only just arrived has no entry at the start.
+  local queue_key, stored, value = read_simple(key, entry and proposal - ticket > 1000, waiter, entry)
   -- MGET shows a key of another type as missing.
-  if not queue_key or not value and (text or call('PTTL', key) ~= -2) then
+  if not queue_key or not value and (stored or call('PTTL', key) ~= -2) then
     return false
   end
   local now, first_end = time(), value and has_permits(value) and lease_end(key, '-1')
   if value and not (first_end and first_end > now_ms) then
     return false
   end
-  local entry, own = waiter and entry_of(waiter, ticket), nil
-  text, own = without_entry(text or digits(now), waiter)
+  local text, own = without_entry(stored or digits(now), waiter)
 
   -- Those ahead are counted only until they would leave no permit.
   local free = free_permits(value, count, tonumber(start or 0), (#text - 16) / 69 + 1)
@@ -88,20 +117,18 @@ local function take(key, count, owner, lease, start, proposal, slot, floor, reac
       offer = mark + 1
       call('BITFIELD', marker, 'SET', 'i64', slot, digits(offer))
     end
-    if own and #text > 16 then
-      call('SET', queue_key, text, 'PX', '3000')
-    elseif own then
-      call('DEL', queue_key)
+    if own then
+      store_without_entry(queue_key, text)
     end
     return true, {'permit', number, offer}
   end
 
   if entry then
-    text = with_entry(text, entry)
-    if not text then
+    local after = place_for(text, entry)
+    if not after then
       return false
     end
-    call('SET', queue_key, text, 'PX', '3000')
+    store_entry(queue_key, text, entry, after, own)
   end
   if free[1] then
     return true, {'queued', wait, sub(text, 35, 66), 0, 1}
@@ -109,46 +136,54 @@ local function take(key, count, owner, lease, start, proposal, slot, floor, reac
   return true, {'held', math.max(first_end - now_ms, wait), PERMITS, 0, ahead}
 end
 
--- Wakes a waiter for each free permit, as permit.wake does; with an `entry`, only those ahead of it.
-local function wake_waiters(text, turns, freed, entry)
-  local at = 17
+local function wake_at(text, at, suffix)
+  redis.pcall('PUBLISH', namespace .. 'wake:' .. sub(text, at + 18, at + 33), sub(text, at + 34, at + 49) .. suffix)
+end
+
+-- Wakes those who have their turn, as permit.wake does; with an `entry`, only those ahead of it.
+local function wake_waiters(queue_key, text, turns, freed, only_last, entry)
+  local at, last = 17, nil
   while turns > 0 and at < #text and not (entry and sub(text, at, at + 68) > entry) do
     local is_live, kind = entry_at(text, at)
     if is_live and kind ~= 'p' then
-      return
+      break
     elseif is_live then
-      turns = turns - 1
-      local message = sub(text, at + 34, at + 49) .. (turns == 0 and ' ' .. freed or '')
-      redis.pcall('PUBLISH', namespace .. 'wake:' .. sub(text, at + 18, at + 33), message)
+      if last and not only_last then
+        wake_at(text, last, '')
+      end
+      turns, last = turns - 1, at
     end
     at = at + 69
+    if turns > 0 and at > #text and #text == START and not entry then
+      text = call('GET', queue_key)
+    end
+  end
+  if last then
+    wake_at(text, last, turns == 0 and ' ' .. freed or '')
   end
 end
 
 -- A `partial` one gives back what a failed attempt was granted, and with a ticket queues its waiter.
 local function release(key, partial, count, owner, waiter, ticket)
-  local queue_key, text, value = read_simple(key)
+  local queue_key, stored, value = read_simple(key, not waiter)
   if not queue_key or not has_permits(value) then
     return false
   end
-  local entry = ticket and entry_of(waiter, ticket)
-  if entry then
-    text = text and with_entry(without_entry(text, waiter), entry)
-    if not (text and begins_with_permit(text)) then
-      return false
-    end
-  elseif text and waiter and string.find(text, waiter, 1, true) then
+  local entry, text, own = ticket and entry_of(waiter, ticket), without_entry(stored or '', waiter)
+  local after = entry and stored and place_for(text, entry)
+  if entry and not (after == 16 or after and begins_with_permit(text)) or own and not entry then
     return false
   end
   local freed, rest = take_back(key, value, owner)
+  local follows = stored and not partial and follows_a_release(sub(text, 1, 16))
   if entry then
-    call('SET', queue_key, text, 'PX', '3000')
-  elseif freed and text and not partial then
+    store_entry(queue_key, text, entry, after, own)
+  elseif freed and stored and not (partial or follows) then
     call('SETRANGE', queue_key, '0', digits(time()))
     call('PEXPIRE', queue_key, '3000')
   end
-  if freed and text then
-    wake_waiters(text, #free_permits(rest, count, 0, MOST_WOKEN), freed, entry)
+  if freed and stored then
+    wake_waiters(queue_key, text, #free_permits(rest, count, 0, LONG_HEAD), freed, follows, entry)
   end
   return freed or partial
 end
@@ -176,7 +211,7 @@ end
 -- The second is for semaphore.lua and queries.lua, and is built only for them.
 return run_fast, function()
   return {
-    PERMITS = PERMITS, MOST_PERMITS = MOST_PERMITS, LONG_HEAD = LONG_HEAD, MOST_WOKEN = MOST_WOKEN,
+    PERMITS = PERMITS, MOST_PERMITS = MOST_PERMITS, LONG_HEAD = LONG_HEAD, follows_a_release = follows_a_release,
     are_in = has_permits, holders = permit_holders, split_score = split_score, lease_end = lease_end,
     sweep = sweep, is_free = is_free, grant = grant_permit, take_back = take_back, free = free_permits,
   }

@@ -6,8 +6,8 @@
 --   keep(key, value, op)    gives the owner at least the op's lease, on a key that it holds or may hold
 --   remove(key, value, op)  ends the owner's hold, if it has one, and returns whether that freed the key
 --
--- semaphore.lua and election.lua add two more to `modes`. A mode may also have its own `read(key)`
--- for the value, its own `wake` and length of `head` for the queue, and its own `verbs`.
+-- semaphore.lua and election.lua add two more to `modes`. A mode may also have its own `read(key, op)`
+-- for the value, its own `wake`, `follows` and length of `head` for the queue, and its own `verbs`.
 
 local SHARED, OTHER_TYPE = 'rf:shared', '(not a string)'
 local now_ms, modes = math.floor(time() / 1000), {}

@@ -25,7 +25,7 @@ local FIELDS = {names = true, start = true, owner = true, lease = true, slots = 
 local function state_of(op)
   local worst, values = 'mine', {}
   for i, key in ipairs(op.keys) do
-    values[i] = (op.mode.read or value_of)(key)
+    values[i] = (op.mode.read or value_of)(key, op)
     if not op.mode.holds(key, values[i], op) then
       if not op.mode.admits(values[i], op) then
         return 'other'
@@ -140,7 +140,10 @@ local function update_queue(key, value, freed, op)
     refill(queue)
   end
   if freed and not op.partial and queue[1] then
-    queue.since, queue.changed = now_text, true
+    op.follows = op.mode.follows and op.mode.follows(queue) and not queue.refilled
+    if not op.follows then
+      queue.since, queue.changed = now_text, true
+    end
   end
   write_queue(queue)
   if op.behind and (value and not freed or queue.since + RESERVATION > now) then

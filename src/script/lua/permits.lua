@@ -8,9 +8,15 @@
 
 local PERMITS, FREE, TAKEN, MOST_PERMITS, MOST_SWEPT = 'rf:permits:', '.', '#', 1024, 16
 local FIRST_AT, now_ms = #PERMITS + 1, math.floor(time() / 1000)
--- How many waiters the head of the queue has, and how many of them one op wakes. Waiters for permits
--- come and go several at a time, and the tail would cost each of them a dozen commands more.
-local LONG_HEAD, MOST_WOKEN = 64, 16
+-- How many waiters the head of the queue has. Waiters for permits come and go several at a time, and
+-- the tail would cost each of them a dozen commands more.
+local LONG_HEAD = 64
+
+-- Whether the queue's first line, `since`, is under 10 ms old. A release then leaves it, and wakes only
+-- the last of those who have their turn. The others have just been woken, and are on their way.
+local function follows_a_release(since)
+  return time() - (tonumber(since) or 0) < 10000
+end
 
 local function has_permits(value)
   return value and sub(value, 1, #PERMITS) == PERMITS
@@ -44,14 +50,18 @@ local function with_mark(value, number, mark)
 end
 
 -- Stores the value after holders have left, for as long as the last stays. Returns it, or false.
-local function store_permits(key, value)
+-- If one has left whose lease would have `ended` before that, the keys have their expiry already.
+local function store_permits(key, value, ended)
   local left = lease_end(key, '0') - now_ms
   if left <= 0 then
     call('DEL', key, permit_holders(key))
     return false
+  elseif ended and ended <= now_ms + left then
+    call('SETRANGE', key, '0', value)
+  else
+    call('SET', key, value, 'PX', digits(left + 1))
+    call('PEXPIRE', permit_holders(key), digits(left + 1))
   end
-  call('SET', key, value, 'PX', digits(left + 1))
-  call('PEXPIRE', permit_holders(key), digits(left + 1))
   return value
 end
 
@@ -97,8 +107,8 @@ local function take_back(key, value, owner)
   if not has_permits(value) then
     return false
   end
-  local number = split_score(score)
-  return number, store_permits(key, with_mark(value, number, FREE))
+  local number, ends = split_score(score)
+  return number, store_permits(key, with_mark(value, number, FREE), ends)
 end
 
 -- The numbers of the first `most` free permits among `count`, from number `start` on, going round.

@@ -11,8 +11,14 @@ local permits = select(2, load_permits())()
 local permit = {letter = 'p', head = permits.LONG_HEAD, verbs = {}}
 modes.permit = permit
 
-function permit.read(key)
-  return permits.sweep(key, value_of(key))
+function permit.read(key, op)
+  local stored = value_of(key)
+  local value = permits.sweep(key, stored)
+  if value ~= stored then
+    -- No release has woken anybody for these. A fault in the queue must not fail a renewal.
+    pcall(function() permit.wake(read_queue(key, op), key, op) end)
+  end
+  return value
 end
 
 function permit.admits(value, op)
@@ -38,6 +44,11 @@ local function waits_for_permit(entry)
   return sub(entry, KIND_AT, KIND_AT) == permit.letter
 end
 
+-- Whether a release that has freed a permit is one of several in quick succession.
+function permit.follows(queue)
+  return waits_for_permit(queue[1]) and permits.follows_a_release(queue.since)
+end
+
 -- Wakes a waiter for each free permit, and tells the last which one the op freed. A `loser` is as
 -- in queue.lua.
 function permit.wake(queue, key, op, loser)
@@ -47,11 +58,15 @@ function permit.wake(queue, key, op, loser)
   elseif not waits_for_permit(queue[1]) then
     return wake(queue, not value, op, loser)
   end
-  local turns = loser and not op.freed and 0 or #permits.free(value, op.permits, 0, permits.MOST_WOKEN)
+  local turns = loser and not op.freed and 0 or #permits.free(value, op.permits, 0, permits.LONG_HEAD)
+  local last = 0
   for i = 1, math.min(turns, #queue) do
     if not waits_for_permit(queue[i]) or loser and not is_ahead(queue[i], op) then
-      return
+      break
     end
+    last = i
+  end
+  for i = op.follows and math.max(last, 1) or 1, last do
     wake_one(queue[i], op, i == turns and op.freed)
   end
 end
@@ -90,7 +105,7 @@ end
 -- Reports {'permit', its number, the offer} if it grants one.
 function permit.verbs.take(op)
   local key = op.keys[1]
-  local value, queue = permit.read(key), read_queue(key, op)
+  local value, queue = permit.read(key, op), read_queue(key, op)
   if op.enqueue then
     refill(queue)
   end
@@ -117,7 +132,7 @@ end
 -- Also takes back another permit that this node gave the winner, and the entry of one that it refused.
 function permit.verbs.heal(op)
   local key = op.keys[1]
-  local value = permit.read(key)
+  local value = permit.read(key, op)
   local freed = not permit.holds(key, value, op) and permit.remove(key, value, op)
   voting.heal(op)
   if freed or op.waiter then
