@@ -299,7 +299,9 @@ fn the_fast_paths_of_permits_do_what_the_general_ops_would() {
         let number = |at| str::from_utf8(&head[at..][..16]).unwrap().parse::<u64>().unwrap();
         let (queue, ticket) = if !head.is_empty() && dice.percent(30) {
             let at = 69 * dice.below((head.len() / 69).min(count.into()));
-            (number(at + 50), number(at + 17) - dice.pick(&[0, 0, 0, 0, 1, 5000]))
+            // A ticket creeps, or is that of the client's next waiter.
+            let moved = dice.pick(&[0, 0, 0, 0, 0, -1, -5 * MS, 400 * MS]);
+            (number(at + 50), number(at + 17).wrapping_add_signed(moved))
         } else {
             let ticket = now - dice.pick(&[0, 0, 0, 400 * MS]);
             (dice.below(if crowded { 500 } else { 6 }) as u64, ticket.cast_unsigned())
