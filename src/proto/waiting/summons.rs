@@ -2,14 +2,14 @@
 //!
 //! Nodes see releases in different orders, so each may name another permit to the same waiter. Two
 //! waiters that each went by their first wake-up would often ask for the same one, and leave the
-//! nodes at odds over who has which. But a majority names each freed permit to only one.
+//! nodes at odds over who has which. Two nodes that agree seldom mislead, and a whole majority would
+//! cost more in waiting than it saves.
 
-use crate::proto::quorum::quorum;
 use crate::proto::{Moment, permits};
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-/// How long the first wake-up waits for a majority. The other nodes may have nothing to say.
+/// How long the first wake-up waits for a second that agrees. The other nodes may have nothing to say.
 const GRACE: Duration = Duration::from_millis(3);
 
 /// The wake-ups since the latest attempt began.
@@ -31,7 +31,7 @@ impl Summons {
     ) -> bool {
         let named = *self.named.entry(node).and_modify(|it| *it = it.or(permit)).or_insert(permit);
         let alike = self.named.values().filter(|other| **other == named).count();
-        let is_settled = alike >= quorum(nodes) || self.named.len() == nodes;
+        let is_settled = alike >= 2 || self.named.len() == nodes;
         let due = if is_settled { now } else { now + GRACE };
         let is_sooner = due < self.due();
         self.due = Some(due.min(self.due()));
@@ -67,11 +67,11 @@ mod tests {
     }
 
     #[test]
-    fn a_waiter_goes_by_the_permit_that_a_majority_names() {
-        let wake_ups = [(0, Some(4)), (1, Some(2)), (2, Some(2)), (3, Some(2))];
-        assert_eq!(after(&wake_ups[..3]).0, NOW + GRACE);
+    fn a_waiter_goes_by_the_permit_that_two_nodes_name() {
+        let wake_ups = [(0, Some(1)), (1, Some(2)), (2, Some(2))];
+        assert_eq!(after(&wake_ups[..2]).0, NOW + GRACE);
         assert_eq!(after(&wake_ups), (NOW, Some(2)));
-        assert_eq!(after(&[(0, None), (1, None), (2, None)]), (NOW, None));
+        assert_eq!(after(&[(0, None), (1, None)]), (NOW, None));
     }
 
     #[test]
@@ -82,7 +82,7 @@ mod tests {
 
     #[test]
     fn nodes_that_have_all_spoken_need_not_agree() {
-        let wake_ups = [(0, Some(4)), (1, Some(2)), (2, Some(2)), (3, Some(1)), (4, None)];
-        assert_eq!(after(&wake_ups), (NOW, Some(2)));
+        let wake_ups = [(0, Some(4)), (1, Some(2)), (2, Some(3)), (3, Some(1)), (4, None)];
+        assert_eq!(after(&wake_ups), (NOW, Some(1)));
     }
 }
