@@ -36,6 +36,8 @@ pub(super) struct Lock {
     pub(super) mark: i64,
     /// How many permits are marked as taken.
     pub(super) taken: usize,
+    /// Whether a key of the semaphore expires before the lease of one of its holders ends.
+    pub(super) expires_early: bool,
     /// A leader's owner id, token and value, parted by spaces.
     pub(super) shown: Vec<u8>,
 }
@@ -75,6 +77,7 @@ impl View {
             let shown = text_of(&format!("redfence:leader:{name}"));
             Lock {
                 taken: marks.into_iter().flatten().filter(|&&mark| mark == b'#').count(),
+                expires_early: marks.is_some() && permits_expire_early(store, name),
                 shown: shown.map_or(Vec::new(), |it| it.to_vec()),
                 holders: holders(store, name),
                 mark: i64::from_be_bytes(text[at..at + 8].try_into().unwrap()),
@@ -154,6 +157,13 @@ fn holders(store: &Store, name: &str) -> Vec<(Owner, i64)> {
         Value::Text(id) if id != b"rf:shared" => vec![holder(id, None, i64::MAX)],
         _ => members("readers").map(|(id, end)| holder(id, None, end)).collect(),
     }
+}
+
+fn permits_expire_early(store: &Store, name: &str) -> bool {
+    let set = format!("redfence:permits:{name}");
+    let scores = store.scores(set.as_bytes()).unwrap().into_iter().flatten();
+    let last = scores.map(|(_, &score)| score as i64 / 1024 - 1).max();
+    [name, &set].iter().any(|key| store.keys.get(key.as_bytes()).and_then(|it| it.expires) < last)
 }
 
 pub(super) fn has_tail(store: &Store, name: &str) -> bool {

@@ -57,6 +57,12 @@ impl World {
                 let detail = format!("n{node} has a permit that is taken, and not by one holder");
                 self.break_rule("the permit rule", detail);
             }
+            // And a key that expired before a holder's lease would free that holder's permit.
+            if lock.expires_early {
+                let detail =
+                    format!("n{node} keeps {} for less than a holder's lease", NAMES[name]);
+                self.break_rule("the permit rule", detail);
+            }
             let was_there =
                 |owner: &Owner| before.locks[name].holders.iter().any(|(other, _)| other == owner);
             for (owner, last) in &lock.holders {
