@@ -171,6 +171,6 @@ impl Drop for RollbackGuard {
         let expires = nodes.now() + self.ttl;
         let ownership = self.ownership.clone();
         let release = Op::Release { ownership, token: None, entry, partial, expires };
-        nodes.broadcast(&release, None);
+        nodes.release(&release, None);
     }
 }

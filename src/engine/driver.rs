@@ -1,6 +1,6 @@
 //! A client's one task, which runs its connections, its watchdog and its discoveries.
 
-use super::{Engine, releases};
+use super::Engine;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -73,13 +73,13 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let Engine { nodes, holds, driver, .. } = &*self.engine;
+        let Engine { nodes, driver, .. } = &*self.engine;
         if nodes.host.is_inherited() {
             return std::mem::forget(self.engine.clone());
         }
-        if holds.releases.are_outstanding(nodes) {
+        if nodes.has_unconfirmed_releases() {
             nodes.leave();
-            nodes.host.linger(LINGER, Box::pin(releases::delivered(nodes)));
+            nodes.host.linger(LINGER, Box::pin(nodes.delivered()));
         }
         driver.abandoned.store(true, SeqCst);
         driver.abandonment.notify_waiters();

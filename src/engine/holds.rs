@@ -3,7 +3,6 @@
 use super::admission::Admission;
 use super::hold::{Grant, Hold};
 use super::queues::LocalQueues;
-use super::releases::Releases;
 use super::schedule::{NextStep, Schedule};
 use crate::error::LossReason;
 use crate::nodes::{Nodes, Round};
@@ -25,7 +24,6 @@ pub(super) struct Holds {
     admission: Arc<Admission>,
     queues: Arc<LocalQueues>,
     pub(super) schedule: Lock<Schedule>,
-    pub(super) releases: Releases,
     /// Notified when the last hold ends while the client is closed.
     emptied: Notify,
     /// The client has shut down, and not just begun to drain.
@@ -38,8 +36,8 @@ impl Holds {
         admission: Arc<Admission>,
         queues: Arc<LocalQueues>,
     ) -> Self {
-        let (schedule, releases, stopped) = Default::default();
-        Self { nodes, admission, queues, schedule, releases, emptied: Notify::new(), stopped }
+        let (schedule, stopped) = Default::default();
+        Self { nodes, admission, queues, schedule, emptied: Notify::new(), stopped }
     }
 
     pub(super) fn count(&self) -> usize {
@@ -141,10 +139,10 @@ impl Holds {
 
     /// Releases an id that no hold has. `partial` is as in [`Op::Release`].
     pub(super) fn release_id(&self, ownership: &Arc<Ownership>, partial: bool) {
-        let (ownership, round) = (ownership.clone(), self.releases.track(&self.nodes, None));
-        let expires = round.started + self.nodes.config.max_ttl;
+        let (ownership, expires) =
+            (ownership.clone(), self.nodes.now() + self.nodes.config.max_ttl);
         let release = Op::Release { ownership, token: None, entry: None, partial, expires };
-        self.nodes.broadcast(&release, Some(&round));
+        self.nodes.release(&release, None);
     }
 
     /// The name stays taken until `retain`.
@@ -159,13 +157,13 @@ impl Holds {
             if let Some(handoff) = ownership.adopted() {
                 self.release_id(handoff, false);
             }
-            let round = self.releases.track(&self.nodes, round);
-            let expires = hold.last_validity().end().max(round.started) + lease.ttl;
+            let now = round.map_or_else(|| self.nodes.now(), |round| round.started);
+            let expires = hold.last_validity().end().max(now) + lease.ttl;
             self.queues.hand_over(&ownership.spec, *was_queued, |entry| {
                 let (ownership, token) =
                     (ownership.clone(), marks_may_lag.then(|| (*token).into()));
                 let release = Op::Release { ownership, token, entry, partial: false, expires };
-                self.nodes.broadcast(&release, Some(&round));
+                self.nodes.release(&release, round);
             });
             if retain.is_some() {
                 // No node will wake this client's next waiter, which must learn when the key expires.

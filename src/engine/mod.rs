@@ -18,7 +18,6 @@ mod permits;
 mod queues;
 mod readers;
 mod reentry;
-mod releases;
 mod resume;
 mod schedule;
 mod succession;

@@ -105,8 +105,11 @@ impl LocalQueues {
             Some(Requeue::At(ticket)) if !self.admission.is_closed() => Some(ticket),
             Some(_) => None,
         };
-        let entry = QueueEntry { queue, ticket };
-        self.nodes.broadcast(&Op::Requeue { spec: spec.clone(), entry }, None);
+        let op = Op::Requeue { spec: spec.clone(), entry: QueueEntry { queue, ticket } };
+        match ticket {
+            Some(_) => self.nodes.broadcast(&op, None),
+            None => self.nodes.release(&op, None),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ mod connect;
 mod handshake;
 mod identity;
 mod introduction;
+mod releases;
 mod round;
 mod send_queue;
 mod server;
@@ -32,6 +33,7 @@ use crate::sync::Lock;
 use agreement::Agreement;
 use channels::Channels;
 use rand::{Rng, SeedableRng, rngs::StdRng};
+use releases::Releases;
 use send_queue::SendQueue;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU8, AtomicU64, Ordering::SeqCst};
@@ -48,6 +50,7 @@ pub(crate) struct Nodes {
     /// Sees to it that some task polls [`connections`](Self::connections).
     pub(crate) start_driver: Box<dyn Fn() + Send + Sync>,
     queues: Vec<SendQueue>,
+    releases: Lock<Releases>,
     namespace: Namespace,
     channels: Channels,
     record: Record,
@@ -76,6 +79,7 @@ impl Nodes {
             agreement: Agreement::new(&config),
             table: NodeTable::new(&config.endpoints),
             queues: (0..config.endpoints.len()).map(SendQueue::new).collect(),
+            releases: Lock::default(),
             namespace: Namespace::new(&config.prefix, rng.next_u64()),
             channels: Channels::default(),
             rng: Lock::new(rng),

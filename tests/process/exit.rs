@@ -121,6 +121,39 @@ fn a_single_threaded_program_frees_its_lock_on_distant_nodes() {
     eventually_blocking("the lock is free", || holders(&nodes, NAME) == 0);
 }
 
+/// The client runs on this test's one thread, so in the end only its drop can send anything.
+#[tokio::test]
+async fn the_last_handle_gives_back_what_a_cancelled_attempt_was_granted() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let client = warmed_up(route.urls()).await;
+    let mutex = client.mutex(NAME).with_lease(Lease::renewing(LONG));
+    route[0].cut_replies();
+    tokio::select! {
+        _ = mutex.lock() => panic!("it ended with no replies"),
+        () = until_held(&nodes, NAME) => {}
+    }
+    drop((mutex, client));
+    eventually_blocking("the lock is free", || holders(&nodes, NAME) == 0);
+}
+
+/// The same for its place in the queue, which would hold up the next waiter until it lapsed.
+#[tokio::test]
+async fn the_last_handle_takes_a_cancelled_waiter_out_of_the_queue() {
+    let nodes = Nodes::of(1);
+    let (client, other) = (connect(nodes.urls()).await, connect(nodes.urls()).await);
+    let (mutex, _held) = (client.mutex(NAME), lock(&other).await);
+    tokio::select! {
+        _ = mutex.lock() => panic!("it ended while the lock was held"),
+        // On the waiter's own connection, so that no attempt is out afterwards.
+        () = until_queued(&client, NAME, 1) => {}
+    }
+    let deleted = nodes[0].calls("del");
+    drop((mutex, client));
+    eventually_blocking("the queue is deleted", || nodes[0].calls("del") > deleted);
+    assert_eq!(nodes[0].get(&format!("redfence:queue:{NAME}")), None);
+}
+
 #[tokio::test]
 async fn nodes_that_hang_do_not_hold_up_the_last_handle() {
     let nodes = Nodes::of(1);

@@ -10,6 +10,7 @@ use crate::proto::retry::Position;
 use crate::resp::{self, NodeError};
 use crate::script::{self, Answer, Op};
 use redis::Value;
+use std::sync::atomic::Ordering::SeqCst;
 
 /// Commands that may await their replies, apart from probes, releases to a hung node, and one
 /// more batch of renewals.
@@ -30,10 +31,11 @@ impl Session<'_> {
 
     pub(super) fn send_batches(&mut self, now: Moment) {
         while self.returned.is_empty() {
-            // The last places are kept for full batches, which gain nothing by waiting.
+            // The last places are kept for batches that gain nothing by waiting: full ones, and
+            // those of a client that has stopped, whose process may end before the next reply.
             let out = self.flights.len();
-            let room = out < MOST_IN_FLIGHT / 2
-                || out < MOST_IN_FLIGHT && self.queue.queued() >= BATCH_KEYS;
+            let is_due = || self.queue.queued() >= BATCH_KEYS || self.nodes.has_left.load(SeqCst);
+            let room = out < MOST_IN_FLIGHT / 2 || out < MOST_IN_FLIGHT && is_due();
             // A renewal that waited for a reply would bear the nodes' lag twice.
             let only_renewals = !room && matches!(self.mode, Mode::Serving(..));
             let (voter, terms) = match &self.mode {
