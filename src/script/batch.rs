@@ -55,6 +55,11 @@ pub(crate) fn write_empty(out: &mut Vec<u8>, namespace: &Namespace) {
     resp::command(out, &["EVALSHA", &DIGEST, "1", &namespace.marker_key, ""]);
 }
 
+/// Writes a call with no ops that gives the node the script. The ACL need not allow `SCRIPT LOAD`.
+pub(crate) fn write_load(out: &mut Vec<u8>, namespace: &Namespace) {
+    resp::command(out, &["EVAL", SCRIPT, "1", &namespace.marker_key, ""]);
+}
+
 /// What a node that serves must be told before it votes.
 pub(crate) struct Terms {
     /// How its marker begins for as long as it has forgotten nothing.

@@ -104,6 +104,23 @@ async fn a_new_client_does_not_send_the_scripts_to_a_node_that_has_them() {
     assert!(second < first / 10, "{second} bytes after {first}");
 }
 
+/// After a restart they all connect during the quarantine, and all renew at its end.
+#[tokio::test]
+async fn clients_that_connect_before_any_lock_do_not_each_send_the_scripts() {
+    let received_from = async |size| {
+        let (nodes, mut fleet) = (Nodes::of(1), Vec::new());
+        for _ in 0..size {
+            fleet.push(connect(nodes.urls()).await);
+        }
+        for client in &fleet {
+            lock(client).await.release().await.unwrap();
+        }
+        nodes[0].info("total_net_input_bytes").unwrap().parse::<u64>().unwrap()
+    };
+    let (one, five) = (received_from(1).await, received_from(5).await);
+    assert!(five < 2 * one, "{five} bytes from five clients, and {one} from one");
+}
+
 /// Has the node return the release of `guard`, and leaves that error held in `link`.
 async fn have_release_returned(guard: Guard, node: &Node, link: &Link) {
     node.run(&["SCRIPT", "FLUSH"]);
