@@ -166,7 +166,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// One round trip.
+/// One round trip, or two where `INFO` is denied.
 async fn greet(nodes: &Nodes, mut connection: Connection) -> Result<Greeted, NodeError> {
     resp::command(&mut connection.out, &["INFO"]);
     // Unlike CLIENT SETNAME, this needs no permission.
@@ -174,9 +174,20 @@ async fn greet(nodes: &Nodes, mut connection: Connection) -> Result<Greeted, Nod
     undeclared::write(&mut connection.out, &nodes.namespace);
     batch::write_empty(&mut connection.out, &nodes.namespace);
     let info = connection.reply().await?;
-    let server = Server::assess(&info, &connection.endpoint, nodes.config.policy)?;
+    let mut server = Server::assess(&info, &connection.endpoint, nodes.config.policy)?;
     let pushes = resp::error(&connection.reply().await?).is_none();
-    undeclared::read(&connection.reply().await?, &connection.endpoint)?;
+    let script = connection.reply().await?;
+    undeclared::read(&script, &connection.endpoint)?;
     let has_scripts = resp::error(&connection.reply().await?).is_none();
+    // A proxy whose server is restarting gives an error too, and only the run_id would show that
+    // restart. So an error is a denial only if it comes again after the server has run a script.
+    if resp::error(&info).is_some() {
+        if let Some(error) = resp::error(&script) {
+            return Err(NodeError::answered(&connection.endpoint, &error));
+        }
+        resp::command(&mut connection.out, &["INFO"]);
+        let info = connection.reply().await?;
+        server = Server::assess(&info, &connection.endpoint, nodes.config.policy)?;
+    }
     Ok(Greeted { connection, server, pushes, has_scripts })
 }
