@@ -141,6 +141,8 @@ impl Nodes {
     pub(crate) fn leave(&self) {
         self.has_left.store(true, SeqCst);
         self.agreement.cease_to_register();
+        // Ops that wait for room may go now.
+        self.queues.iter().filter(|queue| queue.queued() > 0).for_each(SendQueue::wake);
     }
 
     /// Sends `heal` to each node that answers *free* in `round`, or has. The round must have ended

@@ -250,6 +250,10 @@ impl SendQueue {
         self.waker.register(waker);
     }
 
+    pub(super) fn wake(&self) {
+        self.waker.wake();
+    }
+
     pub(super) fn next_probe(&self) -> Option<Probe> {
         self.inbox.lock().probes.pop_front()
     }

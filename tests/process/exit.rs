@@ -154,6 +154,28 @@ async fn the_last_handle_takes_a_cancelled_waiter_out_of_the_queue() {
     assert_eq!(nodes[0].get(&format!("redfence:queue:{NAME}")), None);
 }
 
+/// Two batches await their replies, so the rollbacks wait for the room that a stopped client gets.
+#[tokio::test]
+async fn the_last_handle_sends_rollbacks_that_waited_for_room() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let client = warmed_up(route.urls()).await;
+    route[0].cut_replies();
+    let mut attempts = Vec::new();
+    for name in [NAME, "other"] {
+        attempts.push(waiter(&client, name));
+        until_held(&nodes, name).await;
+    }
+    for attempt in attempts {
+        attempt.abort();
+        attempt.await.unwrap_err();
+    }
+    // Lets the session see them and go to sleep.
+    tokio::time::sleep(ms(20)).await;
+    drop(client);
+    eventually_blocking("the lock is free", || holders(&nodes, NAME) == 0);
+}
+
 #[tokio::test]
 async fn nodes_that_hang_do_not_hold_up_the_last_handle() {
     let nodes = Nodes::of(1);
