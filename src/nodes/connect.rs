@@ -29,7 +29,8 @@ pub(super) async fn run(
     on_wake: OnWake<'_>,
 ) {
     let label = endpoint.label();
-    let mut node = Node { nodes, queue, label, handshakes: Handshakes::new(nodes, endpoint) };
+    let mut node =
+        Node { nodes, queue, label, handshakes: Handshakes::new(nodes, queue.index, endpoint) };
     let mut liveness = Liveness::new(nodes.config.node_timeout);
     let mut greeted = node.connect(nodes.config.connect_timeout.is_some(), false).await;
     loop {

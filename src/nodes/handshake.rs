@@ -5,7 +5,7 @@
 
 use super::Nodes;
 use super::server::Server;
-use crate::config::Endpoint;
+use crate::config::{Endpoint, RestartPolicy};
 use crate::host::Alarm;
 use crate::proto::{Moment, backoff};
 use crate::resp::{self, Connection, NodeError};
@@ -53,6 +53,7 @@ struct Attempt<'a> {
 
 pub(super) struct Handshakes<'a> {
     nodes: &'a Nodes,
+    node: usize,
     endpoint: &'a Endpoint,
     /// At most two: the oldest and the newest.
     running: Vec<Attempt<'a>>,
@@ -63,9 +64,9 @@ pub(super) struct Handshakes<'a> {
 }
 
 impl<'a> Handshakes<'a> {
-    pub(super) fn new(nodes: &'a Nodes, endpoint: &'a Endpoint) -> Self {
-        let next = Some(Moment::default());
-        Self { nodes, endpoint, running: Vec::new(), next, failures: 0, alarm: Alarm::default() }
+    pub(super) fn new(nodes: &'a Nodes, node: usize, endpoint: &'a Endpoint) -> Self {
+        let (next, alarm) = (Some(Moment::default()), Alarm::default());
+        Self { nodes, node, endpoint, running: Vec::new(), next, failures: 0, alarm }
     }
 
     /// Ends the attempts, and forgets their failures. The next begins after `pause`.
@@ -96,7 +97,7 @@ impl<'a> Handshakes<'a> {
             let now = nodes.now();
             if self.next.take_if(|next| *next <= now).is_some() {
                 self.running.truncate(1);
-                self.running.push(Attempt::begin(nodes, self.endpoint, now));
+                self.running.push(Attempt::begin(nodes, self.node, self.endpoint, now));
             }
             let ended = self.running.iter_mut().enumerate().find_map(|(index, attempt)| {
                 Some((index, attempt.outcome(cx, now, nodes.config.connect_limit())?))
@@ -129,7 +130,7 @@ impl<'a> Handshakes<'a> {
 }
 
 impl<'a> Attempt<'a> {
-    fn begin(nodes: &'a Nodes, endpoint: &'a Endpoint, now: Moment) -> Self {
+    fn begin(nodes: &'a Nodes, node: usize, endpoint: &'a Endpoint, now: Moment) -> Self {
         let step = Arc::new(Lock::new((Step::Credentials, now)));
         let shared = step.clone();
         let reach = move |next| *shared.lock() = (next, nodes.now());
@@ -138,7 +139,7 @@ impl<'a> Attempt<'a> {
             reach(Step::Opening);
             let greet = |connection| {
                 reach(Step::Greeting);
-                greet(nodes, connection)
+                greet(nodes, node, connection, || reach(Step::Greeting))
             };
             resp::open(&*nodes.host, &endpoint, greet).await
         });
@@ -166,28 +167,34 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// One round trip, or two where `INFO` is denied.
-async fn greet(nodes: &Nodes, mut connection: Connection) -> Result<Greeted, NodeError> {
+/// One round trip, or two if a command fails. `answered` is called between them.
+///
+/// A proxy whose server restarts fails some commands and keeps the connection. Only the `run_id`
+/// shows that restart, so no `INFO` from before a failure is believed, nor a first lack of one.
+async fn greet(
+    nodes: &Nodes,
+    node: usize,
+    mut connection: Connection,
+    answered: impl Fn(),
+) -> Result<Greeted, NodeError> {
     resp::command(&mut connection.out, &["INFO"]);
     // Unlike CLIENT SETNAME, this needs no permission.
     resp::command(&mut connection.out, &["HELLO", "3", "SETNAME", &nodes.record.connection_name]);
     undeclared::write(&mut connection.out, &nodes.namespace);
     batch::write_empty(&mut connection.out, &nodes.namespace);
-    let info = connection.reply().await?;
-    let mut server = Server::assess(&info, &connection.endpoint, nodes.config.policy)?;
+    let mut info = connection.reply().await?;
+    let first = Server::assess(&info, &connection.endpoint, RestartPolicy::Default, false)?;
     let pushes = resp::error(&connection.reply().await?).is_none();
-    let script = connection.reply().await?;
-    undeclared::read(&script, &connection.endpoint)?;
-    let has_scripts = resp::error(&connection.reply().await?).is_none();
-    // A proxy whose server is restarting gives an error too, and only the run_id would show that
-    // restart. So an error is a denial only if it comes again after the server has run a script.
-    if resp::error(&info).is_some() {
-        if let Some(error) = resp::error(&script) {
-            return Err(NodeError::answered(&connection.endpoint, &error));
-        }
+    undeclared::read(&connection.reply().await?, &connection.endpoint)?;
+    let script_error = resp::error(&connection.reply().await?);
+    let has_scripts = script_error.is_none();
+    let has_failed = !pushes || script_error.is_some_and(|error| !error.contains("NOSCRIPT"));
+    if has_failed || first.run_id.is_none() {
+        answered();
         resp::command(&mut connection.out, &["INFO"]);
-        let info = connection.reply().await?;
-        server = Server::assess(&info, &connection.endpoint, nodes.config.policy)?;
+        info = connection.reply().await?;
     }
+    let had_run_id = first.run_id.is_some() || nodes.table.has_shown_run_id(node);
+    let server = Server::assess(&info, &connection.endpoint, nodes.config.policy, had_run_id)?;
     Ok(Greeted { connection, server, pushes, has_scripts })
 }

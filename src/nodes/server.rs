@@ -4,6 +4,10 @@ use crate::config::{Endpoint, RestartPolicy};
 use crate::resp::{self, NodeError, TOO_MANY_CLIENTS, printable};
 use redis::Value;
 
+/// How servers and services say that they have no such command, in lower case.
+const NO_COMMAND: [&str; 5] =
+    ["unknown command", "unsupported", "not support", "not allowed", "disabled"];
+
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Server {
     pub(super) run_id: Option<String>,
@@ -14,21 +18,27 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Every field is optional, since managed services hide some or deny the command.
+    /// Every field is optional, since managed services hide some or deny the command. Where the
+    /// address `had_run_id` before, only a plain refusal is taken for that.
     pub(super) fn assess(
         info: &Value,
         endpoint: &Endpoint,
         policy: RestartPolicy,
+        had_run_id: bool,
     ) -> Result<Self, NodeError> {
         if let Some(error) = resp::error(info) {
-            let denied = error.starts_with("NOPERM") || error.starts_with("ERR");
             if error.starts_with("NOAUTH") {
                 return Err(NodeError::misconfigured("needs a password, and its URL has none"));
             }
+            let is_plain = resp::is_denial(&error)
+                || NO_COMMAND.iter().any(|phrase| error.to_lowercase().contains(phrase));
+            let may_be_one = error.starts_with("ERR") && !error.contains(TOO_MANY_CLIENTS);
             // Any other error passes, and to go on without the run_id could hide a restart.
-            if !denied || error.contains(TOO_MANY_CLIENTS) {
+            if !(error.starts_with("NOPERM") || may_be_one && (is_plain || !had_run_id)) {
                 return Err(NodeError::answered(endpoint, &error));
             }
+        } else if had_run_id && !resp::text(info).is_some_and(|text| text.contains(':')) {
+            return Err(NodeError::passing("gave an empty answer to INFO"));
         }
         let info = resp::text(info).unwrap_or_default();
         let field = |name: &str| {

@@ -35,6 +35,8 @@ pub(crate) struct NodeInfo {
     pub(crate) probe: Option<ProbeResult>,
     /// The marker id last seen at this address, on any connection.
     pub(super) known_id: Option<u64>,
+    /// Whether `INFO` has had one at this address, on any connection.
+    pub(super) has_shown_run_id: bool,
     /// From the client's clock to the node's, in microseconds.
     pub(crate) offset: Option<i64>,
     pub(crate) clock: Clock,
@@ -131,6 +133,10 @@ impl NodeTable {
             info.health == Health::Serving && info.probe.iter().any(|it| it.latency <= within)
         };
         self.read(|infos| infos.iter().filter(is_prompt).count())
+    }
+
+    pub(super) fn has_shown_run_id(&self, node: usize) -> bool {
+        self.read(|infos| infos.get(node).is_some_and(|info| info.has_shown_run_id))
     }
 
     /// How many nodes can deliver wake-ups.

@@ -19,14 +19,12 @@ pub(crate) fn write(out: &mut Vec<u8>, namespace: &Namespace) {
     resp::command(out, &["EVAL", SCRIPT, "1", &namespace.marker_key]);
 }
 
-/// Any other fault is left to the probe that follows, which names it better.
 pub(crate) fn read(reply: &Value, endpoint: &Endpoint) -> Result<(), NodeError> {
+    let is_refusal = |error: &str| REFUSALS.iter().any(|it| error.to_lowercase().contains(it));
     let refused = match resp::error(reply) {
-        // Later probes go by `EVALSHA`, and would pass wherever another client has left the script.
-        Some(error) if error.starts_with("NOPERM") => {
-            return Err(NodeError::answered(endpoint, &error));
-        }
-        Some(error) => REFUSALS.iter().any(|phrase| error.to_lowercase().contains(phrase)),
+        Some(error) if is_refusal(&error) => true,
+        // A denial of `EVAL` too: probes go by `EVALSHA`, and pass wherever the node has the script.
+        Some(error) => return Err(NodeError::answered(endpoint, &error)),
         None => resp::text(reply).is_some_and(|error| !resp::is_denial(&error)),
     };
     match refused {

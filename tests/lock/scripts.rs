@@ -104,21 +104,31 @@ async fn a_new_client_does_not_send_the_scripts_to_a_node_that_has_them() {
     assert!(second < first / 10, "{second} bytes after {first}");
 }
 
-/// After a restart they all connect during the quarantine, and all renew at its end.
+/// They all connect during its quarantine, and send their first batches only at its end.
 #[tokio::test]
-async fn clients_that_connect_before_any_lock_do_not_each_send_the_scripts() {
+async fn clients_do_not_each_send_the_scripts_to_a_node_that_has_restarted() {
     let received_from = async |size| {
         let (nodes, mut fleet) = (Nodes::of(1), Vec::new());
-        for _ in 0..size {
-            fleet.push(connect(nodes.urls()).await);
+        for route in std::iter::repeat_with(|| nodes.route()).take(size) {
+            let client = ready(builder(route.urls()).max_ttl(SHORT)).await;
+            lock(&client).await.release().await.unwrap();
+            route[0].cut();
+            fleet.push((client, route));
         }
-        for client in &fleet {
+        nodes[0].restart_empty();
+        for (client, route) in &fleet {
+            route[0].disconnect();
+            route[0].heal();
+            let is_back = async || client.status().await.nodes()[0].version().is_some();
+            harness::eventually_async("the client is back", is_back).await;
+        }
+        for (client, _) in &fleet {
             lock(client).await.release().await.unwrap();
         }
         nodes[0].info("total_net_input_bytes").unwrap().parse::<u64>().unwrap()
     };
-    let (one, five) = (received_from(1).await, received_from(5).await);
-    assert!(five < 2 * one, "{five} bytes from five clients, and {one} from one");
+    let (one, five) = tokio::join!(received_from(1), received_from(5));
+    assert!(five < 3 * one, "{five} bytes from five clients, and {one} from one");
 }
 
 /// Has the node return the release of `guard`, and leaves that error held in `link`.

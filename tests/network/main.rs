@@ -10,5 +10,6 @@ mod fleet;
 mod names;
 mod proxy;
 mod refusals;
+mod restarts;
 #[cfg(feature = "tls")]
 mod tls;

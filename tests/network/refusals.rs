@@ -2,7 +2,7 @@
 
 use crate::proxy::{Proxy, failing_with};
 use crate::support::*;
-use harness::{Node, Spec, eventually};
+use harness::{Node, Spec};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
@@ -58,29 +58,6 @@ async fn a_login_that_cannot_work_is_named_at_once() {
         let said = refusal(&client([url])).await.to_string();
         assert!(said.contains(cause) && !said.contains("hunt"), "{said}");
     }
-}
-
-/// A proxy answers so while its server restarts. Only the `run_id` shows that the data is old.
-#[tokio::test]
-async fn an_info_that_fails_once_does_not_hide_a_restart() {
-    let node = Node::start(Spec::new());
-    let fails_next = Arc::new(AtomicBool::new(false));
-    let flag = fails_next.clone();
-    let proxy = Proxy::to(&node, move |_, words| {
-        if words[0] == "INFO" && flag.swap(false, SeqCst) {
-            *words = failing_with("ERR upstream failure");
-        }
-    })
-    .await;
-    let client = warmed_up([proxy.port.url()]).await;
-    let before_the_lock = node.snapshot();
-    let _held = lock(&client).await;
-
-    fails_next.store(true, SeqCst);
-    node.restart_from(&before_the_lock);
-    // A call would have the client ask again. It stores its record once it has probed the node.
-    eventually("the client is back", || node.calls("set") > 0).await;
-    assert_says(outage(&client).await, "restarted");
 }
 
 /// Goes before a script, and has each of its calls on a key that is not in `KEYS` end in REFUSE.

@@ -13,7 +13,7 @@ use redis::Value;
 use std::sync::atomic::Ordering::SeqCst;
 
 /// Commands that may await their replies, apart from probes, releases to a hung node, and one
-/// more batch of renewals.
+/// more batch of renewals or of a client that has stopped.
 const MOST_IN_FLIGHT: usize = 4;
 
 impl Session<'_> {
@@ -29,13 +29,23 @@ impl Session<'_> {
         }
     }
 
+    /// For a node that has restarted. With the first batch, which follows the quarantine, every
+    /// client that had connected by then would send the text.
+    pub(super) fn load_script(&mut self, now: Moment) {
+        if !std::mem::replace(&mut self.loaded, true) {
+            script::batch::write_load(&mut self.connection.out, &self.nodes.namespace);
+            self.flights.push_back(Flight { sent: now, kind: Kind::Unheeded });
+        }
+    }
+
     pub(super) fn send_batches(&mut self, now: Moment) {
         while self.returned.is_empty() {
             // The last places are kept for batches that gain nothing by waiting: full ones, and
             // those of a client that has stopped, whose process may end before the next reply.
             let out = self.flights.len();
-            let is_due = || self.queue.queued() >= BATCH_KEYS || self.nodes.has_left.load(SeqCst);
-            let room = out < MOST_IN_FLIGHT / 2 || out < MOST_IN_FLIGHT && is_due();
+            let room = out < MOST_IN_FLIGHT / 2
+                || out < MOST_IN_FLIGHT && self.queue.queued() >= BATCH_KEYS
+                || out <= MOST_IN_FLIGHT && self.nodes.has_left.load(SeqCst);
             // A renewal that waited for a reply would bear the nodes' lag twice.
             let only_renewals = !room && matches!(self.mode, Mode::Serving(..));
             let (voter, terms) = match &self.mode {

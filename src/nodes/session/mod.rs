@@ -16,7 +16,7 @@ use crate::observe;
 use crate::proto::Moment;
 use crate::proto::liveness::Liveness;
 use crate::resp::{self, Connection, NodeError};
-use crate::script::batch::{self, Packer, Terms};
+use crate::script::batch::{Packer, Terms};
 use crate::script::election::Heartbeat;
 use crate::script::{self, Answer, Op};
 use channels::Subscriptions;
@@ -115,7 +115,7 @@ impl<'a> Session<'a> {
             mode: Mode::Unsure,
             flights,
             overdue: 0,
-            loaded: true,
+            loaded: has_scripts,
             returned: Vec::new(),
             probes: Probes::new(has_scripts),
             recorded: Recorded::No,
@@ -123,12 +123,6 @@ impl<'a> Session<'a> {
             alarm: Alarm::default(),
         };
         session.send_marker(queue.next_probe(), nodes.host.now());
-        // At once, and not with the first batch. After a restart that follows the quarantine, and
-        // every client that had connected by then would send the text.
-        if !has_scripts {
-            batch::write_load(&mut session.connection.out, &nodes.namespace);
-            session.flights.push_back(Flight { sent: nodes.host.now(), kind: Kind::Unheeded });
-        }
         session
     }
 

@@ -106,7 +106,8 @@ impl Session<'_> {
     }
 
     pub(super) fn receive_info(&mut self, reply: &Value) -> Result<(), NodeError> {
-        let server = Server::assess(reply, self.endpoint, self.nodes.config.policy)?;
+        let had_run_id = self.server.run_id.is_some();
+        let server = Server::assess(reply, self.endpoint, self.nodes.config.policy, had_run_id)?;
         // The probe behind this went with the old run_id, so its answer must not count.
         if server.run_id != self.server.run_id {
             return Err(NodeError::passing(
@@ -246,6 +247,9 @@ impl Session<'_> {
             };
             (self.mode, self.probes.next) = (Mode::Quarantined, now + pause);
             self.queue.shut(&error);
+            if marker.origin == Origin::Recovering && self.nodes.role() == Role::Lock {
+                self.load_script(now);
+            }
             Health::Out(error)
         };
         let probe = ProbeResult {
@@ -259,6 +263,7 @@ impl Session<'_> {
         };
         self.nodes.table.update(self.queue.index, |info| {
             (info.health, info.probe) = (health, Some(probe));
+            info.has_shown_run_id |= self.server.run_id.is_some();
             if marker.standing != Standing::Unstamped {
                 info.known_id = Some(marker.id);
             }
