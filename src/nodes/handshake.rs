@@ -167,10 +167,7 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// One round trip, or two if a command fails. `answered` is called between them.
-///
-/// A proxy whose server restarts fails some commands and keeps the connection. Only the `run_id`
-/// shows that restart, so no `INFO` from before a failure is believed, nor a first lack of one.
+/// One round trip, or two if `INFO` has no `run_id`. `answered` is called between them.
 async fn greet(
     nodes: &Nodes,
     node: usize,
@@ -186,10 +183,9 @@ async fn greet(
     let first = Server::assess(&info, &connection.endpoint, RestartPolicy::Default, false)?;
     let pushes = resp::error(&connection.reply().await?).is_none();
     undeclared::read(&connection.reply().await?, &connection.endpoint)?;
-    let script_error = resp::error(&connection.reply().await?);
-    let has_scripts = script_error.is_none();
-    let has_failed = !pushes || script_error.is_some_and(|error| !error.contains("NOSCRIPT"));
-    if has_failed || first.run_id.is_none() {
+    let has_scripts = resp::error(&connection.reply().await?).is_none();
+    // A proxy whose server is restarting fails `INFO` too. The script has shown that one is up now.
+    if first.run_id.is_none() {
         answered();
         resp::command(&mut connection.out, &["INFO"]);
         info = connection.reply().await?;

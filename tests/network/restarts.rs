@@ -76,13 +76,25 @@ async fn a_restart_is_seen_however_often_info_fails_or_is_empty() {
 
 #[tokio::test]
 async fn a_restart_right_after_the_handshakes_info_is_seen() {
-    for command in ["HELLO", "EVAL", "EVALSHA"] {
+    for command in ["HELLO", "EVAL", "EVALSHA", "SUBSCRIBE"] {
         is_seen_despite(|node| {
             let old: String = node.cmd(&["INFO"]);
             vec![returning("INFO", "ARGV[1]", &old), failing(command)]
         })
         .await;
     }
+}
+
+/// The client was idle meanwhile, so no command has failed.
+#[tokio::test]
+async fn a_server_that_has_lost_the_script_is_asked_for_its_run_id() {
+    let site = Site::new().await;
+    let client = warmed_up([site.proxy.port.url()]).await;
+    let (info, run_id) = (site.node.cmd::<String>(&["INFO"]), site.node.info("run_id").unwrap());
+    let restarted = returning("INFO", "ARGV[1]", &info.replace(&run_id, "another"));
+    *site.swaps.lock().unwrap() = vec![restarted; 100].into();
+    site.node.run(&["SCRIPT", "FLUSH"]);
+    outage(&client).await;
 }
 
 #[tokio::test]

@@ -88,7 +88,11 @@ impl Session<'_> {
             match resp::error(reply) {
                 // Nothing ran. A take whose release has since been queued is closed, and is
                 // dropped instead of being sent again, so no release is overtaken.
-                Some(error) if error.starts_with("NOSCRIPT") => self.returned.append(&mut jobs),
+                Some(error) if error.starts_with("NOSCRIPT") => {
+                    self.returned.append(&mut jobs);
+                    // Behind a proxy that keeps its connections, this is the first sign of a restart.
+                    self.probes.next = now;
+                }
                 // The ACL denies one of the keys, so nothing ran. Halves go again, until that op is alone.
                 Some(error) if is_denied_key(&error) && jobs.len() > 1 => {
                     let half = jobs.len() / 2;

@@ -122,7 +122,7 @@ impl<'a> Session<'a> {
             packer: Packer::default(),
             alarm: Alarm::default(),
         };
-        session.send_marker(queue.next_probe(), nodes.host.now());
+        session.send_probe(queue.next_probe(), nodes.host.now());
         session
     }
 

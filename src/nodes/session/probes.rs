@@ -66,13 +66,18 @@ impl Session<'_> {
             if probe.is_none() && now < self.probes.next {
                 return;
             }
-            resp::command(&mut self.connection.out, &["INFO"]);
-            self.flights.push_back(Flight { sent: now, kind: Kind::Info });
-            self.send_marker(probe, now);
+            self.send_probe(probe, now);
         }
     }
 
-    pub(super) fn send_marker(&mut self, probe: Option<Probe>, now: Moment) {
+    /// The `INFO` ends the session if the `run_id` that goes with the probe is out of date.
+    pub(super) fn send_probe(&mut self, probe: Option<Probe>, now: Moment) {
+        resp::command(&mut self.connection.out, &["INFO"]);
+        self.flights.push_back(Flight { sent: now, kind: Kind::Info });
+        self.send_marker(probe, now);
+    }
+
+    fn send_marker(&mut self, probe: Option<Probe>, now: Moment) {
         let errand = probe.as_ref().map_or(&Errand::Nothing, |probe| &probe.errand);
         let terms = self.nodes.agreement.terms(self.queue.index, now);
         let request = marker::Request {
