@@ -190,7 +190,7 @@ async fn greet(
         resp::command(&mut connection.out, &["INFO"]);
         info = connection.reply().await?;
     }
-    let had_run_id = first.run_id.is_some() || nodes.table.has_shown_run_id(node);
+    let had_run_id = nodes.table.has_shown_run_id(node);
     let server = Server::assess(&info, &connection.endpoint, nodes.config.policy, had_run_id)?;
     Ok(Greeted { connection, server, pushes, has_scripts })
 }
