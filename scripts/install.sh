@@ -56,7 +56,7 @@ need_python_tools() {
 
 use_cache() {
   local directory
-  for directory in "$unpacked"/{usr/,}bin "$unpacked"/usr/lib/postgresql/*/bin "$conda_prefix/bin"; do
+  for directory in /usr/sbin "$unpacked"/{usr/,}{s,}bin "$unpacked"/usr/lib/postgresql/*/bin "$conda_prefix/bin"; do
     if [[ -d $directory && :$PATH: != *":$directory:"* ]]; then PATH=$PATH:$directory; fi
   done
   for directory in "$unpacked"/{usr/,}lib/*-linux-gnu*; do

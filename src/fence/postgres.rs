@@ -14,7 +14,7 @@ pub use driver::{Error, claim, claim_shared};
 
 /// The fence's table and functions, as one statement that is safe to run again.
 ///
-/// It also upgrades a fence that an earlier version installed.
+/// It keeps to a fence that is on the search path, and otherwise makes one in the current schema.
 ///
 /// ```
 /// use redfence::fence::postgres::{SQL, STALE_SQLSTATE};
@@ -33,8 +33,16 @@ pub use driver::{Error, claim, claim_shared};
 /// ```
 pub const SQL: &str = include_str!("postgres.sql");
 
+/// What to run first if [`SQL`] says that it cannot take over the fence that it found.
+///
+/// The text begins with what it does.
+pub const UPGRADE_SQL: &str = include_str!("upgrade.sql");
+
 /// The SQLSTATE that a stale token raises.
 pub const STALE_SQLSTATE: &str = "RF001";
+
+/// The SQLSTATE of a write to a protected table, in a transaction that has made no claim.
+pub const UNCLAIMED_SQLSTATE: &str = "RF002";
 
 /// What a claim sends and gets back, whatever the driver.
 #[cfg(any(feature = "postgres", feature = "sqlx"))]

@@ -8,7 +8,6 @@ mod crowd;
 #[allow(dead_code)]
 #[path = "../cli/driver.rs"]
 mod driver;
-mod fences;
 mod futures;
 mod holders;
 mod side_by_side;

@@ -2,6 +2,7 @@
 
 use redfence::FencingToken;
 use redfence::fence::{self, StaleToken};
+use sqlx::postgres::PgConnectOptions;
 use sqlx::{Connection, Executor, PgConnection, Row};
 use tokio_postgres::{IsolationLevel, SimpleQueryMessage};
 
@@ -51,7 +52,11 @@ impl Driver {
     pub async fn connect(self, url: &str) -> Db {
         match self {
             Self::TokioPostgres => Db::TokioPostgres(crate::connect(url).await),
-            Self::Sqlx => Db::Sqlx(PgConnection::connect(url).await.unwrap()),
+            Self::Sqlx => {
+                // PgBouncer refuses this start-up option.
+                let options = url.parse::<PgConnectOptions>().unwrap().extra_float_digits(None);
+                Db::Sqlx(PgConnection::connect_with(&options).await.unwrap())
+            }
         }
     }
 }
@@ -77,7 +82,7 @@ impl Db {
     /// Fails with the server's message.
     pub async fn install(&mut self) -> Result<(), String> {
         match self {
-            Self::TokioPostgres(db) => (db.execute(fence::postgres::SQL, &[]).await.map(drop))
+            Self::TokioPostgres(db) => (db.batch_execute(fence::postgres::SQL).await)
                 .map_err(|error| error.as_db_error().unwrap().message().into()),
             Self::Sqlx(db) => (fence::sqlx::install(db).await)
                 .map_err(|error| error.as_database_error().unwrap().message().into()),

@@ -5,12 +5,13 @@ mod drivers;
 mod examples;
 mod local;
 mod postgres;
+mod postgres_protect;
 mod postgres_prune;
 mod postgres_upgrade;
 mod races;
 mod redis_prune;
 mod redis_store;
-mod sqlx_types;
+mod sqlx_only;
 mod stores;
 mod transfers;
 

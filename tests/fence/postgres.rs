@@ -1,7 +1,7 @@
 //! The fence in PostgreSQL: transactions and installing.
 
 use harness::Postgres;
-use redfence::fence::postgres::SQL;
+use redfence::fence::postgres::{SQL, UPGRADE_SQL};
 use tokio_postgres::IsolationLevel::{self, ReadCommitted, RepeatableRead, Serializable};
 
 use crate::drivers::{Db, Driver, Refusal, Tx, test_each_driver};
@@ -160,12 +160,22 @@ async fn installing_again_or_at_once_keeps_what_was_seen(driver: Driver) {
     b.install().await.unwrap();
     assert_eq!(claim_and_commit(&mut a, ReadCommitted, "pruned", 4).await, "stale");
     assert_eq!(claim_and_commit(&mut a, ReadCommitted, "kept", 8).await, "stale");
-    assert_eq!(server.psql("SELECT redfence_version()"), "1");
+    assert_eq!(server.psql("SELECT redfence_version()"), "2");
 
     server.psql(
-        "CREATE OR REPLACE FUNCTION redfence_version() RETURNS integer LANGUAGE sql AS 'SELECT 2'",
+        "CREATE OR REPLACE FUNCTION redfence_version() RETURNS integer LANGUAGE sql AS 'SELECT 3'",
     );
-    assert!(b.install().await.unwrap_err().contains("format 2 is installed"));
+    assert!(b.install().await.unwrap_err().contains("format 3 is installed"));
+}
+
+/// Only one statement can be prepared, and some migration tools prepare what they run.
+#[tokio::test]
+async fn each_file_is_one_statement() {
+    let server = Postgres::start();
+    let db = connect(&server.url()).await;
+    for sql in [UPGRADE_SQL, SQL, UPGRADE_SQL] {
+        db.execute(sql, &[]).await.unwrap();
+    }
 }
 
 #[tokio::test]
@@ -202,6 +212,7 @@ async fn any_text_is_a_name_and_bad_arguments_are_refused(driver: Driver) {
         "claim(repeat('n', 1025), 1)",
         "claim('a', -1)",
         "claim('a', 9007199254740992)",
+        "protect(NULL)",
         "prune('-1 day')",
         "prune(NULL)",
         "prune('1 day', 0)",

@@ -10,7 +10,7 @@ use rand::{RngExt, SeedableRng};
 use redfence::fence::postgres::SQL;
 
 use crate::connect;
-use crate::postgres_upgrade::{RELEASED, split};
+use crate::postgres_upgrade::{split, upgrade};
 use crate::redis_prune::Fence;
 
 /// A fresh token, or now and then one of the last few.
@@ -20,7 +20,7 @@ fn draw(latest: &Cell<u64>, random: &mut StdRng) -> u64 {
 }
 
 #[tokio::test]
-async fn postgres_stays_in_order_through_a_merge_prunes_and_rollbacks() {
+async fn postgres_stays_in_order_through_a_merge_installs_and_prunes() {
     let (server, owner, second) = split().await;
     server.psql(
         "CREATE TABLE data AS SELECT id, 0::bigint AS token, 0 AS writes FROM generate_series(0, 7) id;
@@ -61,7 +61,8 @@ async fn postgres_stays_in_order_through_a_merge_prunes_and_rollbacks() {
         }
     };
     let operator = async {
-        let installs = [(&owner, SQL), (&second, RELEASED), (&owner, RELEASED), (&owner, SQL)];
+        let upgrade = upgrade();
+        let installs = [(&owner, &*upgrade), (&second, SQL), (&owner, SQL)];
         for (db, sql) in installs.repeat(2) {
             let (target, mut forgotten) = (commits.get() + 20, 0);
             while commits.get() < target || forgotten == 0 {

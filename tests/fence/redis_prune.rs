@@ -44,12 +44,12 @@ impl Fence {
 
     pub fn released_passes(&self, role: &str, resource: &str, offered: u64) -> bool {
         let arguments = [resource, &offered.to_string(), role, "claim"];
-        self.released::<Vec<u64>>(include_str!("released/step.lua"), &arguments) == [offered]
+        self.released::<Vec<u64>>(include_str!("released/0.1.0/step.lua"), &arguments) == [offered]
     }
 
     /// Forgets the lowest token of the writers, and of the readers.
     pub fn released_prune(&self) -> u64 {
-        self.released(include_str!("released/prune.lua"), &["1", "1"])
+        self.released(include_str!("released/0.1.0/prune.lua"), &["1", "1"])
     }
 }
 

@@ -96,6 +96,7 @@
 //! let postgres = harness::Postgres::start(); // a new, empty database; `try_start` says why not
 //! let url: String = postgres.url(); // for any driver, without TLS
 //! assert_eq!(postgres.psql("SELECT 1 + 1"), "2");
+//! let pool = harness::PgBouncer::start(&postgres); // .url(): the same database, in transaction mode
 //! ```
 //!
 //! # Environment
@@ -113,6 +114,7 @@ mod background;
 mod child;
 mod docker;
 mod node;
+mod pgbouncer;
 mod port;
 mod postgres;
 mod programs;
@@ -125,6 +127,7 @@ mod wait;
 pub use backend::{Backend, backend};
 pub use child::{Child, child_argument};
 pub use node::{Node, Nodes, Snapshot};
+pub use pgbouncer::PgBouncer;
 pub use port::{Port, Silent};
 pub use postgres::Postgres;
 pub use programs::from_conda;

@@ -14,7 +14,6 @@ use nix::sys::signal::Signal;
 use crate::programs::{on_path, output};
 use crate::{Child, PATIENCE, Port, scratch};
 
-/// PostgreSQL refuses to run as root.
 const NOBODY: u32 = 65534;
 const SETTINGS: [&str; 5] = [
     "listen_addresses=127.0.0.1",
@@ -49,7 +48,21 @@ impl Postgres {
 
     /// `postgres://postgres:PASSWORD@127.0.0.1:PORT/DATABASE`, as the superuser.
     pub fn url(&self) -> String {
-        self.server.url(&self.database)
+        self.url_through(&self.server.port.address())
+    }
+
+    /// The same, for a proxy at `address`.
+    pub fn url_through(&self, address: &str) -> String {
+        format!("postgres://postgres:{}@{address}/{}", self.password(), self.database)
+    }
+
+    /// The server's port on 127.0.0.1.
+    pub fn port(&self) -> u16 {
+        self.server.port.number()
+    }
+
+    pub(crate) fn password(&self) -> &str {
+        &self.server.password
     }
 
     /// Runs `sql`, which must succeed. Rows come back as lines, with `|` between columns.
@@ -74,21 +87,13 @@ impl Server {
         let password = random_password();
         fs::write(home.join("password"), &password).map_err(|error| error.to_string())?;
         let log = File::create(home.join("log")).map_err(|error| error.to_string())?;
-        let as_root = log.metadata().is_ok_and(|log| log.uid() == 0);
-        if as_root {
-            for path in [home.clone(), home.join("password")] {
-                chown(path, Some(NOBODY), Some(NOBODY)).map_err(|error| error.to_string())?;
-            }
-        }
         let command = |name: &str| {
             let mut command = Command::new(programs.join(name));
-            command.current_dir(&home).env("LC_ALL", "C").args(["-D", "data"]);
-            if as_root {
-                command.uid(NOBODY).gid(NOBODY);
-            }
-            command
+            without_root(&mut command, &home).map_err(|error| error.to_string())?;
+            command.env("LC_ALL", "C").args(["-D", "data"]);
+            Ok::<_, String>(command)
         };
-        output(command("initdb").args([
+        output(command("initdb")?.args([
             "-U",
             "postgres",
             "-A",
@@ -98,7 +103,7 @@ impl Server {
             "UTF8",
             "-N",
         ]))?;
-        let mut postgres = command("postgres");
+        let mut postgres = command("postgres")?;
         postgres
             .args(["-p", &port.number().to_string()])
             .args(SETTINGS.iter().flat_map(|setting| ["-c", setting]));
@@ -124,10 +129,6 @@ impl Server {
         Ok(())
     }
 
-    fn url(&self, database: &str) -> String {
-        format!("postgres://postgres:{}@{}/{database}", self.password, self.port.address())
-    }
-
     fn psql(&self, database: &str, sql: &str) -> Result<String, String> {
         let mut psql = Command::new(self.programs.join("psql"));
         psql.args([
@@ -141,6 +142,20 @@ impl Server {
         ]);
         output(psql.args(["-d", database, "-c", sql]).env("PGPASSWORD", &self.password))
     }
+}
+
+/// Has `command` run in `home`. PostgreSQL and PgBouncer refuse to run as root, so root gives that
+/// directory and its files to another user.
+pub(crate) fn without_root(command: &mut Command, home: &Path) -> std::io::Result<()> {
+    command.current_dir(home);
+    if scratch::root().metadata()?.uid() == 0 {
+        chown(home, Some(NOBODY), Some(NOBODY))?;
+        for file in fs::read_dir(home)? {
+            chown(file?.path(), Some(NOBODY), Some(NOBODY))?;
+        }
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    Ok(())
 }
 
 fn random_password() -> String {
