@@ -12,7 +12,7 @@ use std::env;
 use std::time::Duration;
 
 use redfence::fence::postgres as fence;
-use redfence::{Client, ErrorKind, FencingToken};
+use redfence::{Client, ErrorKind, Guard};
 use tokio_postgres::NoTls;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error + Send + Sync>>;
@@ -51,7 +51,7 @@ pub async fn redeem(
         Err(error) if error.kind() == ErrorKind::Unavailable => return Ok(Answer::NoQuorum),
         Err(error) => return Err(error.into()),
     };
-    match guard.run(grant(db, &name, guard.token(), code, user)).await {
+    match guard.run(grant(db, &guard, code, user)).await {
         Err(error) if error.kind() == ErrorKind::Lost => Ok(Answer::Interrupted),
         other => other?,
     }
@@ -59,13 +59,12 @@ pub async fn redeem(
 
 async fn grant(
     db: &mut tokio_postgres::Client,
-    name: &str,
-    token: FencingToken,
+    guard: &Guard,
     code: &str,
     user: i64,
 ) -> Result<Answer> {
     let tx = db.transaction().await?;
-    match fence::claim(&tx, name, token).await {
+    match fence::claim_all(&tx, guard).await {
         Err(fence::Error::Stale(_)) => return Ok(Answer::Interrupted),
         other => other?,
     }
@@ -98,7 +97,8 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
 
 pub async fn migrate(db: &tokio_postgres::Client) -> Result<()> {
     db.batch_execute(SCHEMA).await?;
-    Ok(db.batch_execute(fence::SQL).await?)
+    db.batch_execute(fence::SQL).await?;
+    Ok(db.batch_execute("SELECT redfence_protect('grants')").await?)
 }
 
 #[tokio::main]

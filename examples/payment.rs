@@ -12,7 +12,7 @@ use std::collections::HashMap;
 use std::env;
 use std::time::Duration;
 
-use redfence::fence::postgres::{self as fence, claim};
+use redfence::fence::postgres::{self as fence, claim_all};
 use redfence::{Client, ErrorKind};
 use tokio_postgres::NoTls;
 
@@ -56,7 +56,7 @@ pub async fn pay(
 
     // Claim, then read. From this commit on, no earlier holder can book anything.
     let tx = db.transaction().await?;
-    match claim(&tx, &name, guard.token()).await {
+    match claim_all(&tx, &guard).await {
         Err(fence::Error::Stale(_)) => return Ok(Answer::Interrupted),
         other => other?,
     }
@@ -79,7 +79,7 @@ pub async fn pay(
     }
 
     let tx = db.transaction().await?;
-    match claim(&tx, &name, guard.token()).await {
+    match claim_all(&tx, &guard).await {
         Err(fence::Error::Stale(_)) => return Ok(Answer::Interrupted),
         other => other?,
     }
@@ -115,7 +115,8 @@ pub async fn connect(url: &str) -> Result<tokio_postgres::Client> {
 
 pub async fn migrate(db: &tokio_postgres::Client) -> Result<()> {
     db.batch_execute(SCHEMA).await?;
-    Ok(db.batch_execute(fence::SQL).await?)
+    db.batch_execute(fence::SQL).await?;
+    Ok(db.batch_execute("SELECT redfence_protect('orders'), redfence_protect('ledger')").await?)
 }
 
 #[tokio::main]

@@ -1,7 +1,7 @@
 //! Takes items from stock, and never more than there are.
 //!
 //! The resource is one row, so the row carries its own fence. That needs no function, no other
-//! table and no transaction, and docs/fencing.md has the form for MySQL.
+//! table and no transaction.
 //!
 //! ```sh
 //! export REDFENCE_NODES=redis://a,redis://b,redis://c,redis://d,redis://e DATABASE_URL=postgres://...

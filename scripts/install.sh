@@ -16,6 +16,7 @@ have() {
   case $1 in
     redis) command -v redis-server ;;
     postgres) command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
+    mariadb) command -v mariadbd && command -v mariadb ;;
     nss_wrapper) [[ $(uname) == Linux && -z $(env LD_PRELOAD=libnss_wrapper.so true 2>&1) ]] ;;
     *) command -v "$1" ;;
   esac >/dev/null
@@ -30,6 +31,10 @@ packages() {
     apt:redis | conda:redis) echo redis-server ;;
     dnf:postgres) echo postgresql-server ;;
     *:postgres) echo postgresql ;;
+    apt:mariadb) echo mariadb-server-core mariadb-client-core ;;
+    dnf:mariadb) echo mariadb-server ;;
+    apt:sqlite3) echo sqlite3 ;;
+    *:sqlite3) echo sqlite ;;
     apt:nss_wrapper) echo libnss-wrapper ;;
     apt:faketime) echo faketime ;;
     *:faketime) echo libfaketime ;;

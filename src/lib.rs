@@ -115,6 +115,7 @@ pub use token::{FencingToken, InvalidToken};
 #[cfg(all(doctest, feature = "postgres", feature = "sqlx", feature = "toml"))]
 #[doc = include_str!("../README.md")]
 #[doc = include_str!("../docs/locks.md")]
+#[doc = include_str!("../docs/fencing.md")]
 struct Manual;
 
 #[cfg(all(doctest, feature = "toml"))]

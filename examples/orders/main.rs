@@ -3,6 +3,7 @@
 
 mod api;
 mod config;
+mod database;
 mod gateway;
 mod monitoring;
 mod scheduler;
@@ -19,6 +20,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::oneshot;
 
 use crate::config::Config;
+use crate::database::Database;
 use crate::shop::Shop;
 
 type Failure = Box<dyn std::error::Error>;
@@ -42,9 +44,10 @@ async fn serve() -> Result<(), Failure> {
     let config = Config::load()?;
     let metrics = monitoring::install_recorder()?;
     let locks = ClientBuilder::from_settings(config.locks).build()?;
-    let shop = Shop::open(locks, &config.database_url)
+    let db = Database::open(&config.database_url)
         .await
         .map_err(|error| format!("cannot set up the database: {error}"))?;
+    let shop = Shop { locks, db };
     let listener = TcpListener::bind(config.listen)
         .await
         .map_err(|error| format!("cannot listen on {}: {error}", config.listen))?;

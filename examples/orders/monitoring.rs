@@ -38,7 +38,7 @@ pub fn routes(metrics: PrometheusHandle) -> Router<Shop> {
 
 /// For a readiness probe. Not for liveness: restarting this process brings no node back.
 async fn health(State(shop): State<Shop>) -> (StatusCode, Json<Value>) {
-    let ping = sqlx::query("SELECT 1").execute(&shop.db);
+    let ping = async { shop.db.begin().await?.commit().await };
     let (locks, ping) =
         tokio::join!(shop.locks.status(), tokio::time::timeout(Duration::from_secs(2), ping));
     let database = matches!(ping, Ok(Ok(_)));

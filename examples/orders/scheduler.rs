@@ -27,19 +27,28 @@ async fn lead(shop: &Shop, period: Duration) {
         if let Err(error) = finish_payments(shop, period).await {
             tracing::warn!(%error, "could not look for unfinished payments");
         }
-        // Each order has a row in the fence.
-        if let Err(error) = sqlx::query("SELECT redfence_prune('7 days')").execute(&shop.db).await {
+        if let Err(error) = prune(shop).await {
             tracing::warn!(%error, "could not prune the fence");
         }
         tokio::time::sleep(period).await;
     }
 }
 
+/// Each order has a row in the fence.
+async fn prune(shop: &Shop) -> sqlx::Result<()> {
+    let mut tx = shop.db.begin().await?;
+    sqlx::query("SELECT redfence_prune('7 days')").execute(&mut *tx).await?;
+    tx.commit().await
+}
+
 /// Books the payments whose instance died between the charge and the ledger.
 async fn finish_payments(shop: &Shop, older_than: Duration) -> Result<(), Error> {
     let unfinished = "SELECT id FROM orders WHERE charging_since < now() - $1
                       ORDER BY charging_since LIMIT 100";
-    for order in sqlx::query_scalar(unfinished).bind(older_than).fetch_all(&shop.db).await? {
+    let mut tx = shop.db.begin().await?;
+    let orders = sqlx::query_scalar(unfinished).bind(older_than).fetch_all(&mut *tx).await?;
+    tx.commit().await?;
+    for order in orders {
         match shop.pay(order).await {
             Ok(payment) => tracing::info!(order, ?payment, "finished a payment"),
             Err(error) => tracing::warn!(order, %error, "could not finish a payment"),

@@ -17,6 +17,8 @@ CREATE TABLE IF NOT EXISTS ledger (
     charge bigint NOT NULL,
     token bigint NOT NULL
 );
+-- Code that forgets to claim books nothing. Orders are created with no lock, so their table stays open.
+SELECT redfence_protect('ledger');
 
 -- The records of the stand-in in gateway.rs.
 CREATE TABLE IF NOT EXISTS gateway_charges (

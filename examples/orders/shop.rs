@@ -3,20 +3,18 @@
 
 use std::time::Duration;
 
-use redfence::{Client, FencingToken, fence};
-use sqlx::postgres::{PgConnectOptions, PgPoolOptions};
-use sqlx::{Executor, PgPool};
+use redfence::{Client, Guard, fence};
 
+use crate::database::Database;
 use crate::gateway;
 
 const LOCK_WAIT: Duration = Duration::from_secs(5);
-const DATABASE_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct Shop {
     /// One client for the whole process. Its clones share one connection to each node.
     pub locks: Client,
-    pub db: PgPool,
+    pub db: Database,
 }
 
 #[derive(Debug, serde::Serialize)]
@@ -42,45 +40,30 @@ pub enum Error {
 }
 
 impl Shop {
-    pub async fn open(locks: Client, database_url: &str) -> sqlx::Result<Self> {
-        // A claim is a row lock. This ends the claim of a process that stops inside its transaction.
-        let timeout = ("idle_in_transaction_session_timeout", "10s");
-        // Otherwise each start logs every table that exists already.
-        let quiet = ("client_min_messages", "warning");
-        let options = database_url.parse::<PgConnectOptions>()?.options([timeout, quiet]);
-        let db = PgPoolOptions::new().acquire_timeout(DATABASE_WAIT).connect_with(options).await?;
-        fence::sqlx::install(&db).await?;
-        db.execute(include_str!("schema.sql")).await?;
-        Ok(Self { locks, db })
-    }
-
     pub async fn create(&self, cents: i64) -> Result<i64, Error> {
+        let mut tx = self.db.begin().await?;
         let insert = sqlx::query_scalar("INSERT INTO orders (cents) VALUES ($1) RETURNING id");
-        Ok(insert.bind(cents).fetch_one(&self.db).await?)
+        let order = insert.bind(cents).fetch_one(&mut *tx).await?;
+        tx.commit().await?;
+        Ok(order)
     }
 
     /// Pays an order once, however many requests and instances ask for it.
     pub async fn pay(&self, order: i64) -> Result<Payment, Error> {
-        let name = format!("order:{order}");
-        let guard = self.locks.mutex(&name).lock_timeout(LOCK_WAIT).await?;
+        let guard = self.locks.mutex(format!("order:{order}")).lock_timeout(LOCK_WAIT).await?;
         let shop = self.clone();
         // axum drops a handler whose caller hangs up. In a task, the payment goes on to its end.
         let payment = tokio::spawn(async move {
             // If the lock is lost the money may have moved, so go on. The fence decides what counts.
-            guard.run_to_end(shop.charge_and_book(order, &name, guard.token())).await.into_output()
+            guard.run_to_end(shop.charge_and_book(order, &guard)).await.into_output()
         });
         payment.await?
     }
 
-    async fn charge_and_book(
-        &self,
-        order: i64,
-        name: &str,
-        token: FencingToken,
-    ) -> Result<Payment, Error> {
+    async fn charge_and_book(&self, order: i64, guard: &Guard) -> Result<Payment, Error> {
         // Claim, then read. From this commit on, no earlier holder can book anything.
         let mut tx = self.db.begin().await?;
-        fence::sqlx::claim(&mut tx, name, token).await?;
+        fence::sqlx::claim_all(&mut tx, guard).await?;
         let read = sqlx::query_as("SELECT cents, paid FROM orders WHERE id = $1").bind(order);
         let (cents, paid) = read.fetch_optional(&mut *tx).await?.ok_or(Error::NoSuchOrder)?;
         if paid {
@@ -91,12 +74,12 @@ impl Shop {
         tx.commit().await?;
 
         // The key comes from the order, never from the token, so every holder sends the same.
-        let charge = gateway::charge(&self.db, name, cents).await?;
+        let charge = gateway::charge(&self.db, &format!("order:{order}"), cents).await?;
 
         let mut tx = self.db.begin().await?;
-        fence::sqlx::claim(&mut tx, name, token).await?;
+        fence::sqlx::claim_all(&mut tx, guard).await?;
         let book = sqlx::query("INSERT INTO ledger VALUES ($1, $2, $3, $4)");
-        book.bind(order).bind(cents).bind(charge).bind(token).execute(&mut *tx).await?;
+        book.bind(order).bind(cents).bind(charge).bind(guard.token()).execute(&mut *tx).await?;
         let end = sqlx::query("UPDATE orders SET paid = true, charging_since = NULL WHERE id = $1");
         end.bind(order).execute(&mut *tx).await?;
         tx.commit().await?;

@@ -4,12 +4,16 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::process::{Command, ExitCode};
 
-use harness::{Child, Nodes, PATIENCE, Postgres, eventually_blocking};
+use harness::{Child, Nodes, PATIENCE, PgBouncer, Postgres, eventually_blocking};
 use serde_json::{Value, json};
 use sqlx::{Connection, Executor, PgConnection};
 
 /// A period in which the scheduler finishes no payment during a test.
 const HOURLY: u32 = 3600;
+
+/// Makes the service one that does not claim.
+const SKIP_CLAIMS: &str = "CREATE OR REPLACE FUNCTION redfence_claim(resource text, token bigint)
+                           RETURNS void LANGUAGE sql AS ''";
 
 #[test]
 #[ignore = "the service itself, which the other tests start"]
@@ -31,18 +35,25 @@ fn command(config: &str) -> (Command, tempfile::NamedTempFile) {
 struct Site {
     nodes: Nodes,
     db: Postgres,
+    pool: Option<PgBouncer>,
 }
 
 impl Site {
     fn start() -> Self {
-        Self { nodes: Nodes::of(3), db: Postgres::start() }
+        Self { nodes: Nodes::of(3), db: Postgres::start(), pool: None }
+    }
+
+    /// The instances reach the database through PgBouncer.
+    fn pooled() -> Self {
+        let site = Self::start();
+        Self { pool: Some(PgBouncer::start(&site.db)), ..site }
     }
 
     fn instance(&self, lease: &str, scheduler_seconds: u32) -> Instance {
         let (command, _file) = &mut command(&format!(
             "listen = '127.0.0.1:0'\ndatabase_url = {:?}\nscheduler_seconds = {scheduler_seconds}
              [locks]\nnodes = {:?}\nprefix = 'shop:'\nttl = '{lease}'\nnode_timeout = '10s'",
-            self.db.url(),
+            self.pool.as_ref().map_or(self.db.url(), |pool| pool.url().to_owned()),
             self.nodes.urls(),
         ));
         Instance::start(command)
@@ -140,9 +151,18 @@ fn overtake(site: &Site, [first, second]: &[Instance; 2], order: i64) -> u16 {
 
 #[test]
 fn each_payment_is_booked_once_though_it_is_sent_to_two_instances_and_one_is_stopped() {
-    let site = Site::start();
+    pay_each_order_many_times(Site::start());
+}
+
+#[test]
+fn each_payment_is_booked_once_through_pgbouncer() {
+    pay_each_order_many_times(Site::pooled());
+}
+
+fn pay_each_order_many_times(site: Site) {
     let both = [site.instance("2s", HOURLY), site.instance("2s", HOURLY)];
     let orders: Vec<_> = (0..10).map(|_| both[0].order()).collect();
+    eventually_blocking("it is ready", || both[0].get("/health").0 == 200);
     let late = overtake(&site, &both, orders[0]);
 
     let duplicates =
@@ -159,18 +179,25 @@ fn each_payment_is_booked_once_though_it_is_sent_to_two_instances_and_one_is_sto
 fn without_the_fence_the_stopped_instance_books_its_payment_again() {
     let site = Site::start();
     let both = [site.instance("2s", HOURLY), site.instance("2s", HOURLY)];
-    site.db.psql(
-        "CREATE OR REPLACE FUNCTION redfence_claim(resource text, token bigint) RETURNS void
-         LANGUAGE sql AS ''",
-    );
+    site.db.psql(&format!("{SKIP_CLAIMS}; ALTER TABLE ledger DISABLE TRIGGER USER"));
     let order = both[0].order();
     assert_eq!(overtake(&site, &both, order), 200);
     assert_eq!(site.ledger(), [order, order]);
 }
 
 #[test]
-fn the_next_leader_finishes_the_payment_of_an_instance_that_was_killed() {
+fn the_ledger_refuses_a_service_that_does_not_claim() {
     let site = Site::start();
+    let instance = site.instance("60s", HOURLY);
+    site.db.psql(SKIP_CLAIMS);
+    assert_eq!(answer(instance.pay(instance.order())).0, 503);
+    assert_eq!(site.db.psql("SELECT count(*) FROM gateway_charges"), "1");
+    assert!(site.ledger().is_empty());
+}
+
+#[test]
+fn the_next_leader_finishes_the_payment_of_an_instance_that_was_killed() {
+    let site = Site::pooled();
     let mut first = site.instance("2s", HOURLY);
     eventually_blocking("the first leads", || first.leads());
     let (second, order) = (site.instance("2s", 1), first.order());

@@ -15,7 +15,7 @@
 //! - **Claim before you read.** Otherwise a stale write can land between your read and your
 //!   first write, and be lost.
 //! - **One lock name guards each resource.** Tokens of different names have no order.
-//! - The holder of a read lock uses `claim_shared`. Readers shut out earlier writers, but not
+//! - The holder of a read lock makes a shared claim. Readers shut out earlier writers, but not
 //!   each other.
 //!
 //! What cannot check a token, such as a payment gateway, needs an idempotency key instead.
@@ -25,6 +25,8 @@ pub mod postgres;
 pub mod redis;
 #[cfg(feature = "sqlx")]
 pub mod sqlx;
+
+use std::{fmt, io};
 
 use crate::FencingToken;
 
@@ -45,10 +47,10 @@ use crate::FencingToken;
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("stale fencing token {offered}: the store has seen {current}")]
 pub struct StaleToken {
     offered: FencingToken,
     current: FencingToken,
+    io_error: Option<io::ErrorKind>,
 }
 
 impl StaleToken {
@@ -61,7 +63,11 @@ impl StaleToken {
     /// # Ok::<(), redfence::InvalidToken>(())
     /// ```
     pub fn new(offered: FencingToken, current: FencingToken) -> Self {
-        Self { offered, current }
+        Self { offered, current, io_error: None }
+    }
+
+    fn unsaved(offered: FencingToken, cause: io::ErrorKind) -> Self {
+        Self { offered, current: offered, io_error: Some(cause) }
     }
 
     /// The token that was refused.
@@ -72,5 +78,26 @@ impl StaleToken {
     /// The lowest token that the store would have accepted.
     pub fn current(&self) -> FencingToken {
         self.current
+    }
+
+    /// Set if a fence from [`local::Fence::open`] refused the token only because it could not write
+    /// its file. The token is not stale then, and may pass later.
+    pub fn io_error(&self) -> Option<io::ErrorKind> {
+        self.io_error
+    }
+}
+
+impl fmt::Display for StaleToken {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { offered, current, io_error } = self;
+        match io_error {
+            None => write!(f, "stale fencing token {offered}: the store has seen {current}"),
+            Some(cause) => {
+                write!(
+                    f,
+                    "fencing token {offered} was refused: the fence cannot write its file: {cause}"
+                )
+            }
+        }
     }
 }

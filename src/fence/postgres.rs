@@ -3,14 +3,17 @@
 //! Put [`SQL`] in a migration. Then begin each transaction with
 //! `SELECT redfence_claim($1, $2)`, from any driver, binding the resource's name and the token
 //! as a `bigint`. A stale token raises [`STALE_SQLSTATE`] and aborts the transaction. The
-//! feature `postgres` adds `claim` and `claim_shared`, which do this for tokio-postgres, and the
+//! feature `postgres` adds `claim_all`, which does this for a guard with tokio-postgres, and the
 //! feature `sqlx` has the same in `fence::sqlx`.
+//!
+//! A claim in autocommit protects nothing. After `SELECT redfence_protect('orders')`, that table
+//! refuses every write whose transaction has made no exclusive claim, with [`UNCLAIMED_SQLSTATE`].
 //!
 //! A claim lasts until its transaction ends, and later claims of that resource wait for it. Set
 //! `idle_in_transaction_session_timeout`, so that a stopped holder cannot keep them waiting.
 
 #[cfg(feature = "postgres")]
-pub use driver::{Error, claim, claim_shared};
+pub use driver::{Error, claim, claim_all, claim_shared};
 
 /// The fence's table and functions, as one statement that is safe to run again.
 ///
@@ -47,16 +50,45 @@ pub const UNCLAIMED_SQLSTATE: &str = "RF002";
 /// What a claim sends and gets back, whatever the driver.
 #[cfg(any(feature = "postgres", feature = "sqlx"))]
 pub(super) mod call {
-    use crate::FencingToken;
     use crate::fence::StaleToken;
+    use crate::{FencingToken, Guard};
 
-    pub const CLAIM: &str = "SELECT redfence_claim($1, $2)";
-    pub const CLAIM_SHARED: &str = "SELECT redfence_claim_shared($1, $2)";
+    /// The statement takes `resources` as `$1`, and claims them in that order with `token`, `$2`.
+    pub struct Call {
+        pub resources: Vec<String>,
+        pub token: FencingToken,
+        shared: bool,
+    }
 
-    /// The refusal that an error of the server stands for, if it is one.
-    pub fn stale(state: &str, detail: Option<&str>, offered: FencingToken) -> Option<StaleToken> {
-        let detail = detail.filter(|_| state == super::STALE_SQLSTATE)?;
-        Some(StaleToken::new(offered, detail.split_once("current=")?.1.parse().ok()?))
+    impl Call {
+        pub fn exclusive(resource: &str, token: FencingToken) -> Self {
+            Self { resources: vec![resource.to_owned()], token, shared: false }
+        }
+
+        pub fn shared(resource: &str, token: FencingToken) -> Self {
+            Self { shared: true, ..Self::exclusive(resource, token) }
+        }
+
+        /// A guard's names are sorted, so two claims cannot wait for each other. Each permit of a
+        /// semaphore has its own order of tokens, and so is a resource of its own.
+        pub fn of(guard: &Guard) -> Self {
+            let permit = guard.permit().map(|permit| format!("#{permit}")).unwrap_or_default();
+            let resources = guard.names().iter().map(|name| format!("{name}{permit}")).collect();
+            Self { resources, token: guard.token(), shared: guard.is_shared() }
+        }
+
+        pub fn statement(&self) -> &'static str {
+            match self.shared {
+                false => "SELECT redfence_claim(resource, $2) FROM unnest($1) AS resource",
+                true => "SELECT redfence_claim_shared(resource, $2) FROM unnest($1) AS resource",
+            }
+        }
+
+        /// The refusal that an error of the server stands for, if it is one.
+        pub fn stale(&self, state: &str, detail: Option<&str>) -> Option<StaleToken> {
+            let detail = detail.filter(|_| state == super::STALE_SQLSTATE)?;
+            Some(StaleToken::new(self.token, detail.split_once("current=")?.1.parse().ok()?))
+        }
     }
 }
 
@@ -65,9 +97,9 @@ mod driver {
     use tokio_postgres::Transaction;
     use tokio_postgres::types::Type;
 
-    use super::call;
-    use crate::FencingToken;
+    use super::call::Call;
     use crate::fence::StaleToken;
+    use crate::{FencingToken, Guard};
 
     /// Why a claim failed. Either way, the transaction can only be rolled back.
     ///
@@ -101,7 +133,9 @@ mod driver {
         Database(tokio_postgres::Error),
     }
 
-    /// Claims `resource` (1 to 1,024 bytes) for an exclusive holder, until `transaction` ends.
+    /// Claims every name of `guard`, until `transaction` ends.
+    ///
+    /// A reader's guard makes shared claims, and a semaphore's claims `NAME#PERMIT`.
     ///
     /// Call it before the transaction reads anything. It waits for any open transaction that has
     /// claimed the same resource. If the future is dropped the claim may still be made; rolling
@@ -121,18 +155,26 @@ mod driver {
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
     /// let guard = client.mutex("order:42").lock().await?;
     /// let tx = db.transaction().await?;
-    /// redfence::fence::postgres::claim(&tx, "order:42", guard.token()).await?;
+    /// redfence::fence::postgres::claim_all(&tx, &guard).await?;
     /// tx.execute("UPDATE orders SET paid = true WHERE id = 42", &[]).await?;
     /// tx.commit().await?;
     /// # assert_eq!(server.psql("SELECT paid FROM orders"), "t");
     /// # Ok(()) }
     /// ```
+    pub async fn claim_all(transaction: &Transaction<'_>, guard: &Guard) -> Result<(), Error> {
+        run(transaction, Call::of(guard)).await
+    }
+
+    /// Like [`claim_all`], for code that has a token but no guard: claims `resource` (1 to 1,024
+    /// bytes) for an exclusive holder. The token must be from the lock that guards that resource.
+    ///
+    /// Needs the feature `postgres`. [`Error`] has an example.
     pub async fn claim(
         transaction: &Transaction<'_>,
         resource: &str,
         token: FencingToken,
     ) -> Result<(), Error> {
-        run(transaction, call::CLAIM, resource, token).await
+        run(transaction, Call::exclusive(resource, token)).await
     }
 
     /// Like [`claim`], for the holder of a read lock: only a later writer makes its token stale.
@@ -162,27 +204,20 @@ mod driver {
         resource: &str,
         token: FencingToken,
     ) -> Result<(), Error> {
-        run(transaction, call::CLAIM_SHARED, resource, token).await
+        run(transaction, Call::shared(resource, token)).await
     }
 
-    async fn run(
-        transaction: &Transaction<'_>,
-        sql: &str,
-        resource: &str,
-        offered: FencingToken,
-    ) -> Result<(), Error> {
-        // With the types given there is no statement to prepare, and so one round trip.
-        match transaction
-            .query_typed(sql, &[(&resource, Type::TEXT), (&i64::from(offered), Type::INT8)])
-            .await
-        {
-            Ok(_) => Ok(()),
-            Err(error) => Err(stale(&error, offered).map_or(Error::Database(error), Error::Stale)),
-        }
-    }
-
-    fn stale(error: &tokio_postgres::Error, offered: FencingToken) -> Option<StaleToken> {
-        let error = error.as_db_error()?;
-        call::stale(error.code().code(), error.detail(), offered)
+    async fn run(transaction: &Transaction<'_>, call: Call) -> Result<(), Error> {
+        let (resources, token) = (&call.resources, i64::from(call.token));
+        // With the types given there is no statement to prepare. So it is one round trip, and
+        // works through PgBouncer.
+        let query = transaction
+            .query_typed(call.statement(), &[(resources, Type::TEXT_ARRAY), (&token, Type::INT8)])
+            .await;
+        query.map(drop).map_err(|error| {
+            let stale =
+                error.as_db_error().and_then(|it| call.stale(it.code().code(), it.detail()));
+            stale.map_or(Error::Database(error), Error::Stale)
+        })
     }
 }

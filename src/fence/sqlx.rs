@@ -1,4 +1,4 @@
-//! The [fence in PostgreSQL](super::postgres), through sqlx 0.8. Needs the feature `sqlx`.
+//! The [fence in PostgreSQL](super::postgres), through sqlx 0.9. Needs the feature `sqlx`.
 //!
 //! ```
 //! use redfence::fence;
@@ -14,7 +14,7 @@
 //!
 //! let guard = client.mutex("order:42").lock().await?;
 //! let mut tx = pool.begin().await?;
-//! fence::sqlx::claim(&mut tx, "order:42", guard.token()).await?;
+//! fence::sqlx::claim_all(&mut tx, &guard).await?;
 //! // A token binds and decodes as a `bigint`.
 //! let pay = sqlx::query_scalar("INSERT INTO payments VALUES (42, $1) RETURNING token");
 //! let stored: redfence::FencingToken = pay.bind(guard.token()).fetch_one(&mut *tx).await?;
@@ -31,8 +31,9 @@ use sqlx::postgres::{PgArgumentBuffer, PgDatabaseError, PgHasArrayType, PgTypeIn
 use sqlx::{Decode, Encode, PgExecutor, Postgres, Transaction, Type};
 
 use super::StaleToken;
-use super::postgres::{SQL, call};
-use crate::FencingToken;
+use super::postgres::SQL;
+use super::postgres::call::Call;
+use crate::{FencingToken, Guard};
 
 /// Why a claim failed. Either way, the transaction can only be rolled back.
 ///
@@ -65,7 +66,7 @@ pub enum Error {
     Database(#[from] sqlx::Error),
 }
 
-/// Installs or upgrades the fence, by running [`SQL`] on a pool, a connection or a transaction.
+/// Installs the fence, by running [`SQL`] on a pool, a connection or a transaction.
 ///
 /// Every instance of a service may call it at every start. If the future is dropped, the fence is
 /// installed wholly or not at all. The [module](self) has an example.
@@ -73,18 +74,31 @@ pub async fn install(executor: impl PgExecutor<'_>) -> Result<(), sqlx::Error> {
     executor.execute(SQL).await.map(drop)
 }
 
-/// Claims `resource` (1 to 1,024 bytes) for an exclusive holder, until `transaction` ends.
+/// Claims every name of `guard`, until `transaction` ends.
+///
+/// A reader's guard makes shared claims, and a semaphore's claims `NAME#PERMIT`.
 ///
 /// Call it before the transaction reads anything, and not in a nested one, whose rollback would
 /// end the claim. It waits for any open transaction that has claimed the same resource. If the
 /// future is dropped the claim may still be made; rolling back undoes it. The [module](self) has
 /// an example.
+pub async fn claim_all(
+    transaction: &mut Transaction<'_, Postgres>,
+    guard: &Guard,
+) -> Result<(), Error> {
+    run(transaction, Call::of(guard)).await
+}
+
+/// Like [`claim_all`], for code that has a token but no guard: claims `resource` (1 to 1,024 bytes)
+/// for an exclusive holder. The token must be from the lock that guards that resource.
+///
+/// [`Error`] has an example.
 pub async fn claim(
     transaction: &mut Transaction<'_, Postgres>,
     resource: &str,
     token: FencingToken,
 ) -> Result<(), Error> {
-    run(transaction, call::CLAIM, resource, token).await
+    run(transaction, Call::exclusive(resource, token)).await
 }
 
 /// Like [`claim`], for the holder of a read lock: only a later writer makes its token stale.
@@ -111,24 +125,21 @@ pub async fn claim_shared(
     resource: &str,
     token: FencingToken,
 ) -> Result<(), Error> {
-    run(transaction, call::CLAIM_SHARED, resource, token).await
+    run(transaction, Call::shared(resource, token)).await
 }
 
-async fn run(
-    transaction: &mut Transaction<'_, Postgres>,
-    sql: &str,
-    resource: &str,
-    offered: FencingToken,
-) -> Result<(), Error> {
-    match sqlx::query(sql).bind(resource).bind(offered).execute(&mut **transaction).await {
-        Ok(_) => Ok(()),
-        Err(error) => Err(stale(&error, offered).map_or(Error::Database(error), Error::Stale)),
-    }
+async fn run(transaction: &mut Transaction<'_, Postgres>, call: Call) -> Result<(), Error> {
+    // A statement that is kept belongs to a session, which PgBouncer gives to others.
+    let query = sqlx::query(call.statement()).persistent(false);
+    let result = query.bind(&call.resources).bind(call.token).execute(&mut **transaction).await;
+    result
+        .map(drop)
+        .map_err(|error| stale(&call, &error).map_or(Error::Database(error), Error::Stale))
 }
 
-fn stale(error: &sqlx::Error, offered: FencingToken) -> Option<StaleToken> {
+fn stale(call: &Call, error: &sqlx::Error) -> Option<StaleToken> {
     let error: &PgDatabaseError = error.as_database_error()?.try_downcast_ref()?;
-    call::stale(error.code(), error.detail(), offered)
+    call.stale(error.code(), error.detail())
 }
 
 /// A token is a `bigint`. Needs the feature `sqlx`.

@@ -96,6 +96,12 @@ impl Guard {
         self.held.permit().map(u32::from)
     }
 
+    /// Whether this is a reader's guard.
+    #[cfg(any(feature = "postgres", feature = "sqlx"))]
+    pub(crate) fn is_shared(&self) -> bool {
+        self.held.spec().mode == crate::script::Mode::Shared
+    }
+
     /// How long the lock stays valid if it is not renewed again; zero once it is lost.
     pub fn remaining(&self) -> Duration {
         self.held.remaining().unwrap_or_default()

@@ -1,9 +1,9 @@
 //! tokio-postgres and sqlx behind one face, so that one test covers the calls for both.
 
-use redfence::FencingToken;
 use redfence::fence::{self, StaleToken};
+use redfence::{FencingToken, Guard};
 use sqlx::postgres::PgConnectOptions;
-use sqlx::{Connection, Executor, PgConnection, Row};
+use sqlx::{AssertSqlSafe, Connection, Executor, PgConnection, Row};
 use tokio_postgres::{IsolationLevel, SimpleQueryMessage};
 
 /// Makes two tests of each `async fn(Driver)`.
@@ -98,6 +98,13 @@ impl Tx<'_> {
         }
     }
 
+    pub async fn claim_all(&mut self, guard: &Guard) -> Result<(), Refusal> {
+        match self {
+            Self::TokioPostgres(tx) => Ok(fence::postgres::claim_all(tx, guard).await?),
+            Self::Sqlx(tx) => Ok(fence::sqlx::claim_all(tx, guard).await?),
+        }
+    }
+
     pub async fn claim_shared(&mut self, name: &str, token: FencingToken) -> Result<(), Refusal> {
         match self {
             Self::TokioPostgres(tx) => Ok(fence::postgres::claim_shared(tx, name, token).await?),
@@ -114,9 +121,12 @@ impl Tx<'_> {
                     _ => None,
                 })
             }
-            Self::Sqlx(tx) => {
-                tx.fetch_all(sql).await.unwrap().first().map(|row| row.get_unchecked(0))
-            }
+            Self::Sqlx(tx) => tx
+                .fetch_all(AssertSqlSafe(sql))
+                .await
+                .unwrap()
+                .first()
+                .map(|row| row.get_unchecked(0)),
         }
     }
 

@@ -1,16 +1,23 @@
 //! Fenced storage, on real PostgreSQL and Redis.
 
+mod claim_all;
 mod contract;
 mod drivers;
 mod examples;
 mod local;
+mod local_file;
+mod manual;
+mod pgbouncer;
 mod postgres;
 mod postgres_protect;
 mod postgres_prune;
 mod postgres_upgrade;
 mod races;
+mod recipes;
+mod redis_loss;
 mod redis_prune;
 mod redis_store;
+mod redis_upgrade;
 mod sqlx_only;
 mod stores;
 mod transfers;

@@ -1,4 +1,4 @@
-//! Claims, prunes and installs of both versions, all at once. A token that passes after a higher
+//! Claims, prunes and installs, all at once. A token that passes after a higher
 //! one, or a write that is lost, fails the test.
 
 use std::cell::{Cell, RefCell};
@@ -80,7 +80,7 @@ async fn postgres_stays_in_order_through_a_merge_installs_and_prunes() {
 }
 
 #[tokio::test]
-async fn redis_stays_in_order_while_both_versions_claim_and_prune() {
+async fn redis_stays_in_order_while_holders_claim_and_prune() {
     let (fence, latest) = (Fence::start(), Cell::new(0));
     let (passed, forgotten) = (Cell::new(0), Cell::new(0));
     // For each resource: the lowest token that a writer, and that a reader, may still pass with.
@@ -92,16 +92,11 @@ async fn redis_stays_in_order_while_both_versions_claim_and_prune() {
             let (name, resource) = (["writer", "reader"][role], id.to_string());
             let (token, needed) = (draw(&latest, &mut random), lowest.borrow()[id][role]);
             let passes = match random.random_range(0..20) {
-                0 => {
-                    fence.released_prune();
-                    continue;
-                }
-                1..4 => {
+                0..4 => {
                     let count = fence.store.prune(Duration::from_millis(1)).await.unwrap();
                     forgotten.set(forgotten.get() + count);
                     continue;
                 }
-                4..10 => fence.released_passes(name, &resource, token),
                 _ => fence.passes(name, &resource, token).await,
             };
             if passes {

@@ -1,4 +1,4 @@
-//! Pruning the fence in Redis, also beside the scripts of release 0.1.0.
+//! Pruning the fence in Redis.
 
 use std::time::Duration;
 
@@ -10,21 +10,25 @@ use crate::{hours_ago, token};
 const HOUR: Duration = Duration::from_secs(3600);
 
 pub struct Fence {
-    server: Node,
+    pub server: Node,
     pub store: Store,
 }
 
 impl Fence {
     pub fn start() -> Self {
-        let server = Node::start(Spec::new().movable_clock());
+        Self::on(Spec::new().movable_clock())
+    }
+
+    fn on(spec: Spec) -> Self {
+        let server = Node::start(spec);
         Self { store: Store::new(server.url()).unwrap().timeout(harness::PATIENCE), server }
     }
 
-    fn set_hour(&self, hour: i64) {
+    pub fn set_hour(&self, hour: i64) {
         self.server.set_clock_offset_ms(hour * 3_600_000);
     }
 
-    async fn prune(&self) -> u64 {
+    pub async fn prune(&self) -> u64 {
         self.store.prune(HOUR).await.unwrap()
     }
 
@@ -35,21 +39,6 @@ impl Fence {
         };
         assert!(matches!(result, Ok(()) | Err(Error::Stale(_))), "{result:?}");
         result.is_ok()
-    }
-
-    fn released<T: redis::FromRedisValue>(&self, script: &str, arguments: &[&str]) -> T {
-        let keys = ["redfence:fence:writers", "redfence:fence:readers", "redfence:fence:floor"];
-        self.server.cmd(&[&["EVAL", script, "3"], &keys[..], arguments].concat())
-    }
-
-    pub fn released_passes(&self, role: &str, resource: &str, offered: u64) -> bool {
-        let arguments = [resource, &offered.to_string(), role, "claim"];
-        self.released::<Vec<u64>>(include_str!("released/0.1.0/step.lua"), &arguments) == [offered]
-    }
-
-    /// Forgets the lowest token of the writers, and of the readers.
-    pub fn released_prune(&self) -> u64 {
-        self.released(include_str!("released/0.1.0/prune.lua"), &["1", "1"])
     }
 }
 
@@ -63,7 +52,6 @@ async fn idle_tokens_go_whatever_their_size_and_no_stale_token_comes_back() {
     assert_eq!(fence.store.prune(Duration::MAX).await.unwrap(), 0);
     assert_eq!(fence.prune().await, 2);
     assert!(!fence.passes("writer", "read", ahead - 1).await);
-    assert!(!fence.released_passes("writer", "read", ahead - 1));
     assert!(fence.passes("reader", "written", ahead).await);
     assert!(!fence.passes("reader", "written", 6).await);
 }
@@ -95,50 +83,21 @@ async fn a_token_far_ahead_is_kept_while_lower_ones_still_arrive() {
 }
 
 #[tokio::test]
-async fn what_released_clients_claimed_is_timed_from_the_prune_that_finds_it() {
-    let fence = Fence::start();
-    let fill = "for n = 1, 10500 do redis.call('ZADD', KEYS[1], n, n) end";
-    fence.released::<()>(fill, &[]);
-    assert_eq!(fence.prune().await, 0);
-    fence.set_hour(2);
-    assert!(fence.released_passes("reader", "1", 20_000));
-    assert_eq!([fence.prune().await, fence.prune().await, fence.prune().await], [10_000, 499, 0]);
-    assert!(fence.released_passes("reader", "1", 20_000));
-    assert!(!fence.passes("writer", "1", 19_999).await);
-    assert!(!fence.passes("writer", "10500", 10_499).await);
-}
-
-#[tokio::test]
-async fn a_released_prune_that_forgets_half_a_resource_lets_no_stale_token_in() {
-    let fence = Fence::start();
-    assert!(fence.passes("writer", "idle", 90).await);
-    assert!(fence.passes("writer", "lowest", 1).await);
-    assert!(fence.passes("writer", "order", 5).await);
-    assert!(fence.passes("reader", "order", 50).await);
-    fence.set_hour(2);
-    assert!(fence.passes("writer", "lowest", 1).await);
-    assert!(fence.passes("reader", "order", 5).await);
-    assert_eq!(fence.prune().await, 1);
-    // This takes the reader of "order" and leaves its writer. The floor stays at 90.
-    assert_eq!(fence.released_prune(), 2);
-    assert!(!fence.passes("writer", "order", 5).await);
-    fence.set_hour(4);
-    assert!(fence.passes("writer", "later", 95).await);
-    assert!(fence.passes("reader", "order", 96).await);
-    fence.prune().await;
-    assert!(!fence.passes("reader", "order", 5).await, "a later prune keeps the common floor");
-
-    fence.set_hour(6);
-    fence.prune().await;
-    assert_eq!(fence.server.cmd::<Vec<String>>(&["HKEYS", "redfence:fence:claims"]), [""]);
-}
-
-#[tokio::test]
-async fn claims_need_no_command_that_the_release_did_not() {
-    let fence = Fence::start();
-    fence.server.run(&["ACL", "SETUSER", "default", "-@hash", "-time"]);
-    assert!(fence.passes("writer", "order", 5).await);
-    assert!(!fence.passes("writer", "order", 4).await);
+async fn one_prune_forgets_everything_idle_with_work_in_proportion_to_the_fence() {
+    let mut pages = Vec::new();
+    for size in [2000, 20_000] {
+        // A movable clock makes scripts ten times slower.
+        let fence = Fence::on(Spec::new());
+        let fill = format!("for n = 1, {size} do redis.call('ZADD', KEYS[1], n, n) end");
+        fence.server.run(&["EVAL", &fill, "1", "redfence:fence:writers"]);
+        assert_eq!(fence.prune().await, 0);
+        let prune = async || fence.store.prune(Duration::from_nanos(1)).await.unwrap();
+        let before = fence.server.calls("hscan");
+        assert_eq!([prune().await, prune().await], [size, 0]);
+        pages.push(fence.server.calls("hscan") - before);
+        assert!(!fence.passes("writer", "1", size - 1).await);
+    }
+    assert!(pages[1] <= 12 * pages[0], "{pages:?}");
 }
 
 /// `%d` goes through 32 bits on some servers, and the other two round from 10^14 up.

@@ -71,9 +71,11 @@ async fn a_write_that_timed_out_cannot_land_after_a_later_claim() {
 
     let new = Store::new(nodes[0].url()).unwrap().claim("order", token(2)).await.unwrap();
     new.set("a", "new").await.unwrap();
-    let scripts = nodes[0].calls("eval");
+    // After a pause, what is held up is the test of the connection, and the write is never sent.
+    let scripts = || nodes[0].calls("eval") + nodes[0].calls("evalsha");
+    let before = scripts();
     route[0].heal();
-    harness::eventually("the late write arrives", || nodes[0].calls("eval") > scripts).await;
+    harness::eventually("the late write arrives", || scripts() > before).await;
     assert_eq!(nodes[0].get("a").unwrap(), "new");
 }
 
@@ -88,6 +90,48 @@ async fn the_next_claim_after_a_restart_works_and_the_fence_is_kept() {
 }
 
 #[tokio::test]
+async fn a_call_sends_under_a_kilobyte_and_survives_the_loss_of_its_script() {
+    let (server, store) = started();
+    let received = || server.info("total_net_input_bytes").unwrap().parse::<u64>().unwrap();
+    let claim = store.claim("order", token(1)).await.unwrap();
+    server.run(&["SCRIPT", "FLUSH"]);
+    claim.set("a", "").await.unwrap();
+
+    let before = received();
+    let claim = Store::new(server.url()).unwrap().claim("order", token(2)).await.unwrap();
+    assert_eq!(claim.get("a").await.unwrap().unwrap(), b"");
+    claim.set("a", "1").await.unwrap();
+    let sent = received() - before;
+    println!("a new store's claim, read and write sent {sent} bytes");
+    assert!(sent < 1024, "{sent}");
+}
+
+#[tokio::test]
+async fn a_full_server_can_be_read_under_a_claim_and_takes_no_new_token() {
+    let (server, store) = started();
+    let claim = store.claim("order", token(1)).await.unwrap();
+    claim.set("a", "1").await.unwrap();
+    server.run(&["CONFIG", "SET", "maxmemory", "1"]);
+    assert_eq!(claim.get("a").await.unwrap().unwrap(), b"1");
+    for result in [claim.set("a", "2").await, store.claim("order", token(2)).await.map(drop)] {
+        assert!(matches!(&result, Err(Error::Refused(why)) if why.contains("OOM")), "{result:?}");
+    }
+}
+
+#[tokio::test]
+async fn the_acl_in_the_manual_is_enough() {
+    let server = Node::start(Spec::new());
+    let acl = crate::manual::block("Redis", "ACL SETUSER");
+    server.run(&acl.split_whitespace().collect::<Vec<_>>());
+    let store = Store::new(server.url().replace("://", "://shop:PASSWORD@")).unwrap();
+    let claim = store.claim("stock:tea", token(1)).await.unwrap();
+    claim.set("stock:tea:left", "1").await.unwrap();
+    claim.delete("stock:tea:left").await.unwrap();
+    assert_eq!(claim.get("stock:tea:left").await.unwrap(), None);
+    assert_eq!(store.prune(Duration::from_nanos(1)).await.unwrap(), 1);
+}
+
+#[tokio::test]
 async fn any_bytes_are_data_and_the_prefix_covers_the_fence() {
     let (server, store) = started();
     let claim = store.key_prefix("shop:").claim("it's ]] \"заказ\"", token(1)).await.unwrap();
@@ -95,7 +139,7 @@ async fn any_bytes_are_data_and_the_prefix_covers_the_fence() {
     assert_eq!(claim.get("a b\r\n").await.unwrap().unwrap(), [0, 255, 13, 10]);
     assert_eq!(
         server.keys(),
-        ["a b\r\n", "shop:redfence:fence:claims", "shop:redfence:fence:writers"]
+        ["a b\r\n", "shop:redfence:fence:floor", "shop:redfence:fence:tokens"]
     );
 }
 
@@ -116,7 +160,7 @@ async fn bad_input_is_refused_and_changes_nothing() {
         assert!(matches!(result, Err(Error::InvalidInput(_))), "{result:?}");
     }
     claim.set_all(many(0)).await.unwrap();
-    assert_eq!(server.keys(), ["redfence:fence:claims", "redfence:fence:writers"]);
+    assert_eq!(server.keys(), ["redfence:fence:floor", "redfence:fence:tokens"]);
     claim.set_all(many(500)).await.unwrap();
 
     server.run(&["LPUSH", "list", "x"]);

@@ -1,8 +1,9 @@
 //! What only sqlx has. Its claims are tested beside those of tokio-postgres.
 
-use harness::Postgres;
+use harness::{Postgres, Route};
 use redfence::{FencingToken, fence};
-use sqlx::PgPool;
+use sqlx::postgres::PgPoolOptions;
+use sqlx::{Connection, PgPool};
 
 use crate::token;
 
@@ -37,4 +38,36 @@ async fn the_calls_run_in_a_task_and_share_one_error_type_with_its_queries() {
     });
     let error = task.await.unwrap().unwrap_err();
     assert_eq!(error.to_string(), fence::StaleToken::new(token(33), token(34)).to_string());
+}
+
+/// `Guard::run` drops its work wherever that is when the lock is lost. An sqlx before 0.9.1 then
+/// kept the connection inside the transaction, where the next borrower's write was never committed.
+#[tokio::test]
+async fn a_write_after_a_dropped_begin_is_kept() {
+    let server = Postgres::start();
+    server.psql("CREATE TABLE ledger (way text)");
+    let route = Route::to([server.port()]);
+    let options = PgPoolOptions::new().max_connections(1).test_before_acquire(false);
+    let pool = options.connect(&server.url_through(&route[0].address())).await.unwrap();
+    let open = "SELECT count(*) FROM pg_stat_activity
+                WHERE datname = current_database() AND state = 'idle in transaction'";
+
+    for way in ["pool", "connection", "statement"] {
+        harness::eventually("the connection is back", || pool.num_idle() == 1).await;
+        route[0].cut_replies();
+        let begin = async {
+            match way {
+                "pool" => pool.begin().await.map(drop),
+                "connection" => pool.acquire().await?.begin().await.map(drop),
+                _ => pool.begin_with("BEGIN ISOLATION LEVEL SERIALIZABLE").await.map(drop),
+            }
+        };
+        tokio::select! {
+            ended = begin => panic!("{way}: it ended with no reply: {ended:?}"),
+            () = harness::eventually("the server has begun", || server.psql(open) == "1") => {}
+        }
+        route[0].heal();
+        sqlx::query("INSERT INTO ledger VALUES ($1)").bind(way).execute(&pool).await.unwrap();
+        assert_eq!(server.psql(&format!("SELECT count(*) FROM ledger WHERE way = '{way}'")), "1");
+    }
 }

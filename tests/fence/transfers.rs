@@ -6,8 +6,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use harness::{Child, Nodes, PATIENCE, Postgres};
-use redfence::fence::postgres::{Error, SQL, claim};
-use redfence::{Client, FencingToken};
+use redfence::fence::postgres::{Error, SQL, claim_all};
+use redfence::{Client, Guard};
 use tokio_postgres::Transaction;
 use tokio_postgres::types::Type;
 
@@ -38,7 +38,8 @@ fn transfers_add_up_while_holders_are_stopped_and_killed_and_nodes_fail() {
     db.psql(SQL);
     db.psql(
         "CREATE TABLE accounts AS SELECT id::bigint, 100000::bigint AS balance FROM generate_series(0, 19) id;
-         CREATE TABLE booked (id bigint); CREATE INDEX ON booked (id)",
+         CREATE TABLE booked (id bigint); CREATE INDEX ON booked (id);
+         SELECT redfence_protect('accounts'), redfence_protect('booked')",
     );
     let (test, argument) =
         (harness::this_test!(), format!("{} {}", nodes.urls().join(","), db.url()));
@@ -141,22 +142,21 @@ async fn work(argument: &str) {
         let (id, interrupted) = line.split_once(' ').unwrap();
         let id = id.parse().unwrap();
         let (from, to, _) = transfer(id);
-        let names = [from.min(to), from.max(to)].map(|account| format!("account:{account}"));
+        let names = [from, to].map(|account| format!("account:{account}"));
         let guard = locks.mutex_all(&names).lock().await.unwrap();
-        println!("{}", book(&mut db, &names, guard.token(), id, interrupted == "true").await);
+        println!("{}", book(&mut db, &guard, id, interrupted == "true").await);
     }
 }
 
 /// Reads in one transaction and writes in another, so that only the fence connects the two.
 async fn book(
     db: &mut tokio_postgres::Client,
-    names: &[String],
-    token: FencingToken,
+    guard: &Guard,
     id: i64,
     interrupted: bool,
 ) -> &'static str {
     let (from, to, amount) = transfer(id);
-    let Some(tx) = claimed(db, names, token).await else { return "overtaken" };
+    let Some(tx) = claimed(db, guard).await else { return "overtaken" };
     let read = "SELECT (SELECT balance FROM accounts WHERE id = $1), (SELECT balance FROM accounts WHERE id = $2),
                 EXISTS (SELECT FROM booked WHERE id = $3)";
     let row = tx
@@ -173,7 +173,7 @@ async fn book(
         cue().await;
     }
 
-    let Some(tx) = claimed(db, names, token).await else { return "write refused" };
+    let Some(tx) = claimed(db, guard).await else { return "write refused" };
     let (debited, credited) = (row.get::<_, i64>(0) - amount, row.get::<_, i64>(1) + amount);
     let write = format!(
         "UPDATE accounts SET balance = {debited} WHERE id = {from};
@@ -184,17 +184,11 @@ async fn book(
     "booked"
 }
 
-async fn claimed<'a>(
-    db: &'a mut tokio_postgres::Client,
-    names: &[String],
-    token: FencingToken,
-) -> Option<Transaction<'a>> {
+async fn claimed<'a>(db: &'a mut tokio_postgres::Client, guard: &Guard) -> Option<Transaction<'a>> {
     let tx = db.transaction().await.unwrap();
-    for name in names {
-        match claim(&tx, name, token).await {
-            Err(Error::Stale(_)) => return None,
-            other => other.unwrap(),
-        }
+    match claim_all(&tx, guard).await {
+        Err(Error::Stale(_)) => return None,
+        other => other.unwrap(),
     }
     Some(tx)
 }

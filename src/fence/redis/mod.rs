@@ -1,6 +1,7 @@
 //! A fence in one Redis server, for data that is kept in that server.
 
 mod prune;
+mod scripts;
 mod server;
 mod settings;
 
@@ -8,16 +9,16 @@ use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
 
-use redis::{Cmd, FromRedisValue, Value};
+use redis::{FromRedisValue, Value};
 
 use super::StaleToken;
 use crate::FencingToken;
-use server::Server;
+use scripts::STEP;
+use server::{Repeat, Server};
 
 const LONGEST_RESOURCE: usize = 1024;
 /// Lua's `unpack` takes only a few thousand values.
 const MOST_KEYS: usize = 500;
-const STEP: &str = concat!(include_str!("state.lua"), include_str!("step.lua"));
 
 /// Why a call on a [`Store`] failed.
 ///
@@ -49,7 +50,7 @@ pub enum Error {
     /// happen, but not after a later holder's claim.
     #[error("{0}")]
     Unavailable(String),
-    /// The server answered with an error. No data was changed.
+    /// The server answered with an error, has lost this claim, or may evict the fence. No data was changed.
     #[error("{0}")]
     Refused(String),
 }
@@ -73,7 +74,8 @@ pub enum Error {
 /// ```
 ///
 /// Clones share one pipelined connection. Cancelling a call is like its timing out: see
-/// [`Error::Unavailable`]. The server must keep its data, for the fence is lost with it.
+/// [`Error::Unavailable`]. The server must keep its data, for the fence is lost with it, and a
+/// server whose `maxmemory-policy` may evict any key is refused.
 /// Calls need a tokio runtime with its I/O and time drivers.
 #[derive(Clone)]
 pub struct Store {
@@ -156,31 +158,12 @@ impl Store {
         Ok(access)
     }
 
-    fn script(&self, source: &str, keys: &[&str]) -> Cmd {
-        let mut command = redis::cmd("EVAL");
-        command.arg(source).arg(4 + keys.len());
-        for name in ["writers", "readers", "floor", "claims"] {
-            command.arg(format!("{}redfence:fence:{name}", self.prefix));
-        }
-        command.arg(keys);
-        command
-    }
-
-    /// Only a `repeatable` command may reach the server twice.
-    async fn call(&self, command: &Cmd, repeatable: bool) -> Result<Value, Error> {
-        // A script, since the store's ACL need not allow `PING`.
-        self.server.call(command, repeatable, &self.script("return 1", &[]), self.timeout).await
-    }
-
     fn decode<T: FromRedisValue>(&self, reply: Value) -> Result<T, Error> {
         T::from_redis_value(reply).map_err(|_| self.garbled())
     }
 
     fn garbled(&self) -> Error {
-        Error::Unavailable(format!(
-            "the store at {} gave a reply of the wrong form",
-            self.server.label()
-        ))
+        Error::Unavailable(self.server.says("gave a reply of the wrong form"))
     }
 }
 
@@ -211,7 +194,7 @@ impl Claim {
         let entries: Vec<_> = entries.into_iter().take(MOST_KEYS + 1).collect();
         let (keys, values): (Vec<_>, Vec<_>) =
             entries.iter().map(|(key, value)| (key.as_ref(), value.as_ref())).unzip();
-        self.0.step(if keys.is_empty() { "claim" } else { "set" }, &keys, &values).await.map(drop)
+        self.0.step(if keys.is_empty() { "get" } else { "set" }, &keys, &values).await.map(drop)
     }
 
     /// Deletes `key`, if it exists. The resource's token stays.
@@ -265,14 +248,10 @@ impl Access {
             )));
         }
         let (store, offered) = (&self.store, self.token);
-        let mut command = store.script(STEP, keys);
-        command.arg(&self.resource).arg(u64::from(offered)).arg(self.role).arg(action);
-        for value in values {
-            command.arg(*value);
-        }
-
-        let repeatable = matches!(action, "claim" | "get");
-        let Value::Array(reply) = store.call(&command, repeatable).await? else {
+        let arguments = (&self.resource, u64::from(offered), self.role, action, values);
+        let repeat =
+            if matches!(action, "claim" | "get") { Repeat::Harmless } else { Repeat::Never };
+        let Value::Array(reply) = store.run(&STEP, keys, &arguments, repeat).await? else {
             return Err(store.garbled());
         };
         let mut reply = reply.into_iter();
@@ -281,7 +260,7 @@ impl Access {
         if current == offered {
             Ok(reply)
         } else {
-            Err(Error::Stale(StaleToken { offered, current }))
+            Err(Error::Stale(StaleToken::new(offered, current)))
         }
     }
 }

@@ -1,26 +1,31 @@
--- Forgets the idle resources in one page of the records, after raising the floor to their tokens.
+-- Looks at one page of the fence. Finds the lowest token that has arrived lately, and forgets the
+-- idle resources whose tokens are low enough, after raising the floor to those tokens.
 --
--- ARGV   cursor, age in microseconds, the highest that the floor may become, the most tokens to forget
--- Reply  {the next cursor, or 0 if no more may be forgotten; how many tokens were}
-local cutoff, highest_allowed, most = now - ARGV[2], math.max(tonumber(ARGV[3]), floor), tonumber(ARGV[4])
-local page = redis.call('HSCAN', CLAIMS, ARGV[1], 'COUNT', 500)
+-- KEYS   the fence
+-- ARGV   cursor, age in microseconds, the highest that the floor may become or '' to forget nothing
+-- Reply  {the next cursor, that lowest token or else 2^53, how many tokens were forgotten};
+--        nil if there is no fence yet
+if not floor then
+  return nil
+end
+local cutoff = now - ARGV[2]
+local highest_allowed = ARGV[3] == '' and -1 or math.max(tonumber(ARGV[3]), floor)
+local cursor, page = unpack(redis.call('HSCAN', FENCE, ARGV[1], 'COUNT', 500))
 
-local forgotten = 0
-for i = 1, #page[2], 2 do
-  local resource = page[2][i]
-  local record, writer, reader = record_of(resource), tokens_of(resource)
-  local highest = math.max(writer, reader)
-  -- A token above the record's was claimed since the survey, by a client of 0.1.0.
-  if record and record.claimed < cutoff and highest <= math.min(record.highest, highest_allowed) then
-    if forgotten + math.min(writer, 1) + math.min(reader, 1) > most then
-      return { '0', forgotten }
-    end
+local lowest, forgotten = 2 ^ 53, 0
+for i = 1, #page, 2 do
+  local resource = page[i]
+  local entry = resource ~= '' and decode(page[i + 1])
+  if entry and entry.advanced >= cutoff then
+    lowest = math.min(lowest, highest(entry))
+  elseif entry and entry.claimed < cutoff and highest(entry) <= highest_allowed then
     -- A script is not rolled back. In this order, it can stop after any command.
-    floor = math.max(floor, highest)
-    redis.call('HSET', CLAIMS, '', digits(common_floor))
-    redis.call('SET', FLOOR, string.format('0%.0f', floor))
-    redis.call('HDEL', CLAIMS, resource)
-    forgotten = forgotten + redis.call('ZREM', WRITERS, resource) + redis.call('ZREM', READERS, resource)
+    if highest(entry) > floor then
+      floor = highest(entry)
+      write_floor(floor)
+    end
+    redis.call('HDEL', FENCE, resource)
+    forgotten = forgotten + math.min(entry.writer, 1) + math.min(entry.reader, 1)
   end
 end
-return { page[1], forgotten }
+return { cursor, lowest, forgotten }

@@ -2,22 +2,20 @@
 
 use std::time::Duration;
 
+use super::scripts::PRUNE;
+use super::server::Repeat;
 use super::{Error, Store};
 
-const SURVEY: &str = concat!(include_str!("state.lua"), include_str!("survey.lua"));
-const PRUNE: &str = concat!(include_str!("state.lua"), include_str!("prune.lua"));
-const MOST_PRUNED: u64 = 10_000;
-
 impl Store {
-    /// Forgets up to 10,000 tokens of resources that were last claimed, read or written over
-    /// `older_than` ago, and returns how many. The data keys are not touched.
+    /// Forgets the resources that were last claimed, read or written over `older_than` ago, and
+    /// returns how many tokens they had. The data keys are not touched.
     ///
     /// From then on a resource that is new, or was forgotten, refuses any token below the highest
     /// of them. So choose an age well above the longest hold. A token is kept while lower ones are
     /// still arriving.
     ///
-    /// This reads the whole fence, some hundred resources at a time. The [timeout](Self::timeout)
-    /// applies to each of those steps.
+    /// This reads the whole fence twice, about 500 resources at a time. The
+    /// [timeout](Self::timeout) applies to each of those steps.
     ///
     /// ```
     /// # use std::time::Duration;
@@ -26,7 +24,7 @@ impl Store {
     /// # let server = harness::Node::start(harness::Spec::new());
     /// # let store = redfence::fence::redis::Store::new(server.url())?;
     /// let week = Duration::from_secs(7 * 24 * 3600);
-    /// while store.prune(week).await? > 0 {}
+    /// let forgotten = store.prune(week).await?;
     /// # Ok(()) }
     /// ```
     pub async fn prune(&self, older_than: Duration) -> Result<u64, Error> {
@@ -37,37 +35,22 @@ impl Store {
 
         // Tokens of different names have no order. A floor above those that are arriving would
         // refuse new resources.
-        let mut highest_allowed = u64::MAX;
-        for set in [1, 2] {
-            let mut cursor = Some(0);
-            while let Some(at) = cursor {
-                let lowest;
-                (cursor, lowest) = self.page(SURVEY, &[at, age, set], true).await?;
-                highest_allowed = highest_allowed.min(lowest);
-            }
-        }
-
-        let (mut cursor, mut forgotten) = (Some(0), 0);
-        while let Some(at) = cursor {
-            let most = MOST_PRUNED.saturating_sub(forgotten);
-            let count;
-            // A page that was pruned twice would count as none, and the caller would stop too soon.
-            (cursor, count) = self.page(PRUNE, &[at, age, highest_allowed, most], false).await?;
-            forgotten = forgotten.saturating_add(count);
-        }
-        Ok(forgotten)
+        let (highest_allowed, _) = self.scan(age, "").await?;
+        Ok(self.scan(age, &highest_allowed.to_string()).await?.1)
     }
 
-    /// Runs one step of a scan. Returns the cursor of the next, if there is one, and its result.
-    async fn page(
-        &self,
-        script: &str,
-        arguments: &[u64],
-        repeatable: bool,
-    ) -> Result<(Option<u64>, u64), Error> {
-        let mut command = self.script(script, &[]);
-        command.arg(arguments);
-        let (cursor, result) = self.decode(self.call(&command, repeatable).await?)?;
-        Ok(((cursor != 0).then_some(cursor), result))
+    /// Runs `prune.lua` on every page. Returns the lowest recent token, and how many were forgotten.
+    async fn scan(&self, age: u64, highest_allowed: &str) -> Result<(u64, u64), Error> {
+        let (mut cursor, mut lowest, mut forgotten) = (0, u64::MAX, 0_u64);
+        loop {
+            let arguments = (cursor, age, highest_allowed);
+            let reply = self.run(&PRUNE, &[], &arguments, Repeat::Harmless).await?;
+            let (next, lowest_here, forgotten_here): (u64, u64, u64) = self.decode(reply)?;
+            (cursor, lowest) = (next, lowest.min(lowest_here));
+            forgotten = forgotten.saturating_add(forgotten_here);
+            if cursor == 0 {
+                return Ok((lowest, forgotten));
+            }
+        }
     }
 }

@@ -1,24 +1,29 @@
 //! The way to a store: one pipelined connection, which is replaced when it fails or goes silent.
 
-use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::future::{Either, select};
 use redis::{Cmd, Value};
 
 use super::Error;
 use crate::config::{Endpoint, Provider, TlsSettings};
-use crate::host::{Host, System, before, sleep_until};
+use crate::host::{Host, System, before};
 use crate::proto::Moment;
-use crate::proto::liveness::Liveness;
 use crate::resp::{self, Connection, NodeError, Shared};
 use crate::sync::Lock;
 
 /// A write cannot be sent twice, so a connection that has been idle this long is tested first.
 const IDLE: Duration = Duration::from_millis(100);
-/// What `node_timeout` is to a node: a quarter of it is the silence that raises a doubt.
-const PACE: Duration = Duration::from_secs(1);
+/// A connection is replaced after this much silence, or a quarter of the time-out if that is less.
+const SILENCE: Duration = Duration::from_secs(1);
+
+/// Whether a command may reach the server twice.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Repeat {
+    Harmless,
+    /// The first copy of a write could land after the same holder's next write, and undo it.
+    Never,
+}
 
 #[derive(Clone)]
 pub(super) struct Settings {
@@ -31,17 +36,16 @@ pub(super) struct Server {
     pub(super) settings: Settings,
     host: Arc<System>,
     /// A connection that has left this place stays open for the calls that still wait on it.
-    current: Lock<Option<Arc<Shared>>>,
-    /// Held by the one call that connects.
-    connecting: tokio::sync::Mutex<()>,
-    liveness: Lock<Liveness>,
+    current: tokio::sync::Mutex<Option<Arc<Shared>>>,
+    /// When the latest reply came.
+    heard: Lock<Moment>,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
         // Closing it in a forked child would take the socket off the parent's reactor too.
         if self.host.is_inherited() {
-            std::mem::forget(self.current.try_lock().map(|mut current| current.take()));
+            std::mem::forget(self.current.get_mut().take());
         }
     }
 }
@@ -60,122 +64,99 @@ impl Server {
     }
 
     fn on(host: Arc<System>, settings: Settings) -> Self {
-        let (current, connecting) = Default::default();
-        Self { settings, host, current, connecting, liveness: Lock::new(Liveness::new(PACE)) }
+        Self { settings, host, current: Default::default(), heard: Default::default() }
     }
 
     pub(super) fn label(&self) -> String {
         self.settings.endpoint.label()
     }
 
-    /// Only a `repeatable` command may reach the server twice. `ping` is one that changes nothing.
-    pub(super) async fn call(
+    pub(super) fn says(&self, what: &str) -> String {
+        format!("the store at {} {what}", self.label())
+    }
+
+    /// Runs `work`, which makes calls, for at most `timeout`.
+    pub(super) async fn within(
         &self,
-        command: &Cmd,
-        repeatable: bool,
-        ping: &Cmd,
         timeout: Duration,
+        work: impl Future<Output = Result<Value, Error>>,
     ) -> Result<Value, Error> {
         if self.host.is_inherited() {
             return Err(Error::InvalidInput(crate::Error::forked().to_string()));
         }
-        let start = self.host.now();
-        let work = async {
-            if repeatable {
-                return self.send_until_answered(command, ping).await;
-            }
-            let idle = start - self.liveness.lock().heard() >= IDLE;
-            if idle && self.usable(None).is_some() {
-                self.send_until_answered(ping, ping).await?;
-            }
-            self.send_once(command, ping).await
-        };
-        before(&*self.host, start + timeout, work).await.unwrap_or_else(|| {
-            if self.liveness.lock().heard() <= start {
-                self.current.lock().take();
-            }
+        before(&*self.host, self.host.now() + timeout, work).await.unwrap_or_else(|| {
             Err(Error::Unavailable(self.says(&format!("gave no answer within {timeout:?}"))))
         })
     }
 
-    async fn send_once(&self, command: &Cmd, ping: &Cmd) -> Result<Value, Error> {
-        let first = self.connected(None, ping).await?;
-        match self.send(&first, command).await {
-            // The server has ended the login, and so ran nothing.
-            Err(Error::Refused(why)) if first.is_closed() && why.contains("NOAUTH") => {
-                self.send(&*self.connected(None, ping).await?, command).await
-            }
-            outcome => outcome,
+    /// Sends `command`, and once more on a new connection if the first fails it and that is safe.
+    /// `timeout` is the one given to [`within`](Self::within).
+    pub(super) async fn call(
+        &self,
+        command: &Cmd,
+        repeat: Repeat,
+        timeout: Duration,
+    ) -> Result<Value, Error> {
+        let patience = SILENCE.min(timeout / 4);
+        let mut connection = self.connected(None).await?;
+        let is_idle = self.host.now() - *self.heard.lock() >= IDLE;
+        if repeat == Repeat::Never
+            && is_idle
+            && self.ask(&connection, &ping(), patience).await.is_none()
+        {
+            connection = self.connected(Some(&connection)).await?;
         }
-    }
-
-    /// Sends `command` on a second connection too, if the first fails or is silent.
-    async fn send_until_answered(&self, command: &Cmd, ping: &Cmd) -> Result<Value, Error> {
-        let first = self.connected(None, ping).await?;
-        let rescue = async {
-            self.until_doubted(self.host.now()).await;
-            match self.connected(Some(&first), ping).await {
-                Ok(second) => self.send(&second, command).await,
-                Err(_) => std::future::pending().await,
+        let first = match repeat {
+            Repeat::Harmless => self.ask(&connection, command, patience).await,
+            Repeat::Never => Some(self.send(&connection, command).await?),
+        };
+        // A server that has ended the login ran nothing.
+        let reply = match first.filter(|reply| !resp::is_logged_out(reply)) {
+            Some(reply) => reply,
+            None => {
+                connection = self.connected(Some(&connection)).await?;
+                self.send(&connection, command).await?
             }
         };
-        let outcome = match select(pin!(self.send(&first, command)), pin!(rescue)).await {
-            Either::Left((outcome, _)) => outcome,
-            Either::Right((outcome, _)) => return outcome,
-        };
-        match outcome {
-            Err(_) if first.is_closed() => {
-                self.send(&*self.connected(None, ping).await?, command).await
-            }
-            outcome => outcome,
-        }
+        self.unless_refused(reply, &connection.endpoint)
     }
 
-    async fn until_doubted(&self, sent: Moment) {
-        let due = || self.liveness.lock().doubt_at(sent);
-        while self.host.now() < due() {
-            sleep_until(&*self.host, due()).await;
+    /// The reply, unless the connection fails, or the server says nothing at all for `patience`.
+    async fn ask(&self, connection: &Shared, command: &Cmd, patience: Duration) -> Option<Value> {
+        let (mut reply, mut since) =
+            (std::pin::pin!(self.send(connection, command)), self.host.now());
+        loop {
+            if let Some(reply) = before(&*self.host, since + patience, &mut reply).await {
+                return reply.ok();
+            }
+            since = Some(*self.heard.lock()).filter(|heard| *heard > since)?;
         }
     }
 
     async fn send(&self, connection: &Shared, command: &Cmd) -> Result<Value, Error> {
-        let sent = self.host.now();
         let reply = connection.call(command).await.map_err(|error| self.unavailable(&error))?;
-        self.liveness.lock().replied(sent, self.host.now());
-        self.unless_refused(reply, &connection.endpoint)
+        *self.heard.lock() = self.host.now();
+        Ok(reply)
     }
 
-    fn usable(&self, doubted: Option<&Arc<Shared>>) -> Option<Arc<Shared>> {
-        let is_doubted = |it| doubted.is_some_and(|doubted| Arc::ptr_eq(doubted, it));
-        self.current.lock().as_ref().filter(|it| !it.is_closed() && !is_doubted(it)).cloned()
-    }
-
-    /// An open connection other than the `doubted` one.
-    async fn connected(
-        &self,
-        doubted: Option<&Arc<Shared>>,
-        ping: &Cmd,
-    ) -> Result<Arc<Shared>, Error> {
-        if let Some(connection) = self.usable(doubted) {
-            return Ok(connection);
+    /// An open connection other than the `failed` one.
+    async fn connected(&self, failed: Option<&Arc<Shared>>) -> Result<Arc<Shared>, Error> {
+        let mut current = self.current.lock().await;
+        current
+            .take_if(|it| it.is_closed() || failed.is_some_and(|failed| Arc::ptr_eq(failed, it)));
+        if let Some(connection) = &*current {
+            return Ok(connection.clone());
         }
-        let _turn = self.connecting.lock().await;
-        if let Some(connection) = self.usable(doubted) {
-            return Ok(connection);
-        }
-        if doubted.is_some() {
-            // It counts as one until it is known, which is never if the call ends first.
-            self.liveness.lock().false_alarm(self.host.now());
-        }
-        let (connection, pong) = self.open(ping).await.map_err(|error| self.unavailable(&error))?;
+        let (connection, pong) = self.open().await.map_err(|error| self.unavailable(&error))?;
         self.unless_refused(pong, &connection.endpoint)?;
-        Ok(self.current.lock().insert(Arc::new(Shared::new(connection))).clone())
+        *self.heard.lock() = self.host.now();
+        Ok(current.insert(Arc::new(Shared::new(connection))).clone())
     }
 
-    async fn open(&self, ping: &Cmd) -> Result<(Connection, Value), NodeError> {
+    async fn open(&self) -> Result<(Connection, Value), NodeError> {
         let Settings { endpoint, credentials, .. } = &self.settings;
         let greet = |mut connection: Connection| async move {
-            ping.write_packed_command(&mut connection.out);
+            ping().write_packed_command(&mut connection.out);
             connection.reply().await.map(|pong| (connection, pong))
         };
         resp::open(&*self.host, &resp::with_login(endpoint, credentials.as_ref()).await?, greet)
@@ -190,8 +171,11 @@ impl Server {
     fn unavailable(&self, error: &NodeError) -> Error {
         Error::Unavailable(self.says(&error.to_string()))
     }
+}
 
-    fn says(&self, what: &str) -> String {
-        format!("the store at {} {what}", self.label())
-    }
+/// A script, since the store's ACL need not allow `PING`.
+fn ping() -> Cmd {
+    let mut command = redis::cmd("EVAL");
+    command.arg("return 1").arg(0);
+    command
 }

@@ -1,54 +1,43 @@
 -- The fence's stored state. Each of the other scripts is sent with this one before it.
 --
--- KEYS   writers, readers  sorted sets: resource -> highest token
---        floor             the highest token that pruning has forgotten
---        claims            a hash: resource -> record, and '' -> the common floor
---
--- Clients of redfence 0.1.0 use the first three only. So a record may be missing or behind, and
--- a token that is not in the sets may have been forgotten without the record's going with it.
-local WRITERS, READERS, FLOOR, CLAIMS = KEYS[1], KEYS[2], KEYS[3], KEYS[4]
+-- KEYS[1] is the whole fence, so that a server can never lose a part of it. It is a hash:
+--   ''        -> the format, 2, and the floor: the highest token that pruning has forgotten
+--   resource  -> its entry, five numbers:
+--     writer    the highest token from an exclusive holder
+--     reader    the highest token from a shared holder
+--     floor     the floor as the entry began: the most that was forgotten of this resource
+--     claimed   when it was last claimed, read or written, in microseconds
+--     advanced  when its highest token arrived
+local FENCE = KEYS[1]
 
--- Lua's other ways to write a number round it, or cut it to 32 bits on some servers.
-local function digits(number)
-  return string.format('%.0f', number)
+local time = redis.call('TIME')
+local now = time[1] * 1000000 + time[2]
+
+-- Nil if there is no fence yet. Numbers are written with '%.0f', as Lua's other ways round them,
+-- or cut them to 32 bits on some servers.
+local header = redis.call('HGET', FENCE, '')
+local floor = header and tonumber(string.match(header, '^2 ([0-9]+)$'))
+if header and not floor then
+  return redis.error_reply('ERR the fence is in a format that this version of redfence does not know')
 end
 
--- Without the right to read the hash, or the clock, a client does as those of 0.1.0 do.
-local function field(name)
-  local value = redis.pcall('HGET', CLAIMS, name)
-  return type(value) == 'string' and value
+local function write_floor(token)
+  redis.call('HSET', FENCE, '', string.format('2 %.0f', token))
 end
 
-local time = redis.pcall('TIME')
-local now = time[1] and time[1] * 1000000 + time[2]
-
--- The floor binds the resources that have no record. The common floor binds all: it is the floor
--- as a prune of 0.1.0 last left it, since that may take one of a resource's tokens and leave the
--- other. Such a prune shows in the floor's text, which prune.lua writes with a leading zero.
-local floor_text = redis.call('GET', FLOOR) or '0'
-local floor = tonumber(floor_text)
-local common_floor = string.find(floor_text, '^0.') and tonumber(field('') or floor) or floor
-
-local function tokens_of(resource)
-  return tonumber(redis.call('ZSCORE', WRITERS, resource) or 0),
-    tonumber(redis.call('ZSCORE', READERS, resource) or 0)
-end
-
--- A record is four numbers:
---   claimed   the time of the last claim, in microseconds
---   advanced  the time at which the highest token was first seen
---   highest   that token
---   floor     the floor as the record began: the most that was forgotten of this resource
-local function record_of(resource)
-  local claimed, advanced, highest, own_floor = string.match(field(resource) or '', '^(%S+) (%S+) (%S+) (%S+)$')
-  return claimed and {
-    claimed = tonumber(claimed), advanced = tonumber(advanced), highest = tonumber(highest), floor = tonumber(own_floor),
+local function decode(text)
+  local writer, reader, own_floor, claimed, advanced = string.match(text, '^(%S+) (%S+) (%S+) (%S+) (%S+)$')
+  return {
+    writer = tonumber(writer), reader = tonumber(reader), floor = tonumber(own_floor),
+    claimed = tonumber(claimed), advanced = tonumber(advanced),
   }
 end
 
--- The resource's record after a claim at this moment.
-local function stamped(record, highest)
-  local advanced = record and record.highest == highest and record.advanced or now
-  return string.format('%.0f %.0f %.0f %.0f', now, advanced, highest, record and record.floor or floor)
+local function encode(entry)
+  return string.format('%.0f %.0f %.0f %.0f %.0f', entry.writer, entry.reader, entry.floor, entry.claimed, entry.advanced)
+end
+
+local function highest(entry)
+  return math.max(entry.writer, entry.reader)
 end
 

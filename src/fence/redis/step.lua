@@ -1,46 +1,50 @@
 -- One fenced step on a Redis store: check the token, record it, then read or write.
 --
--- KEYS   those of state.lua, then the data keys
--- ARGV   resource, token, 'writer' or 'reader', action ('claim', 'get', 'set' or 'delete'),
---        then for 'set' one value per data key
+-- KEYS   the fence, then the data keys
+-- ARGV   resource, token, 'writer' or 'reader', action, then for 'set' one value per data key.
+--        A holder's first action is 'claim'. The others are 'get', 'set' and 'delete'.
 -- Reply  {token, ...} if it passed, with one value per data key for 'get';
---        {the higher token} if it is stale, and then nothing has changed
+--        {the higher token} if it is stale, and then nothing has changed;
+--        nil for a claim if there is no fence yet
 local resource, token, role, action = ARGV[1], tonumber(ARGV[2]), ARGV[3], ARGV[4]
+local LOST = 'LOST the server has lost this claim, as by a flush, a failover or eviction; take the lock again'
 
-local record, writer, reader = record_of(resource), tokens_of(resource)
-local highest = math.max(writer, common_floor, record and record.floor or floor)
-if role == 'writer' then
-  highest = math.max(highest, reader)
+if not floor then
+  return action ~= 'claim' and redis.error_reply(LOST)
 end
-if token < highest then
-  return { highest }
+local stored = redis.call('HGET', FENCE, resource)
+local entry = stored and decode(stored) or { writer = 0, reader = 0, floor = floor, advanced = now }
+
+local lowest_allowed = math.max(entry.floor, role == 'writer' and highest(entry) or entry.writer)
+if token < lowest_allowed then
+  return { lowest_allowed }
+end
+-- The claim left this token or a higher one. Without it, an earlier holder may have come since.
+local is_new = token > math.max(entry[role], entry.floor)
+if is_new and action ~= 'claim' then
+  return redis.error_reply(LOST)
 end
 
--- Scores are doubles, which hold a token exactly. Its text is passed on, as Lua would round it.
-if role == 'writer' and token > writer then
-  redis.call('ZADD', WRITERS, ARGV[2], resource)
-elseif role == 'reader' and token > reader then
-  redis.call('ZADD', READERS, ARGV[2], resource)
-end
--- Safety does not rest on the record, so a server that is out of memory can still be read.
-if now then
-  redis.pcall('HSET', CLAIMS, resource, stamped(record, math.max(writer, reader, token)))
-end
+entry.advanced = token > highest(entry) and now or entry.advanced
+entry[role], entry.claimed = math.max(entry[role], token), now
+-- Safety does not rest on the times, so a server that is out of memory can still be read.
+local record = is_new and redis.call or redis.pcall
+record('HSET', FENCE, resource, encode(entry))
 
 -- A script is not rolled back, so a change is one command: all of its keys, or none.
 local reply = { token }
 if action == 'get' then
-  for i = 5, #KEYS do
-    reply[i - 3] = redis.call('GET', KEYS[i])
+  for i = 2, #KEYS do
+    reply[i] = redis.call('GET', KEYS[i])
   end
 elseif action == 'set' then
-  local entries = {}
-  for i = 5, #KEYS do
-    entries[#entries + 1] = KEYS[i]
-    entries[#entries + 1] = ARGV[i]
+  local pairs_to_set = {}
+  for i = 2, #KEYS do
+    table.insert(pairs_to_set, KEYS[i])
+    table.insert(pairs_to_set, ARGV[i + 3])
   end
-  redis.call('MSET', unpack(entries))
+  redis.call('MSET', unpack(pairs_to_set))
 elseif action == 'delete' then
-  redis.call('DEL', unpack(KEYS, 5))
+  redis.call('DEL', unpack(KEYS, 2))
 end
 return reply
