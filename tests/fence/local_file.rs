@@ -124,6 +124,17 @@ async fn no_claim_passes_while_the_file_cannot_be_written() {
 }
 
 #[test]
+fn a_fence_can_be_opened_again_at_once_while_another_thread_starts_programs() {
+    let (_directory, path) = place();
+    let start = || std::process::Command::new("true").status().unwrap();
+    let starter = std::thread::spawn(move || (0..200).all(|_| start().success()));
+    while !starter.is_finished() {
+        drop(Fence::<String>::open(&path, 10).unwrap());
+    }
+    assert!(starter.join().unwrap());
+}
+
+#[test]
 fn a_link_leads_to_the_same_fence_and_one_that_leads_nowhere_is_refused() {
     let ((_volume, path), (_container, link)) = (place(), place());
     std::os::unix::fs::symlink(&path, &link).unwrap();

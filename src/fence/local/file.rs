@@ -31,7 +31,19 @@ pub(super) struct FileFence {
     lines: Lock<Option<usize>>,
     path: PathBuf,
     /// Locked, to keep other fences out. The fence's own file cannot be, as it gets replaced.
-    _lock_file: File,
+    lock_file: File,
+    /// The process that took that lock.
+    opener: u32,
+}
+
+impl Drop for FileFence {
+    /// Closing is not enough: a child that another thread is starting shares the lock until its
+    /// `exec`. For the same reason, a forked child must not unlock.
+    fn drop(&mut self) {
+        if self.opener == std::process::id() {
+            drop(self.lock_file.unlock());
+        }
+    }
 }
 
 /// The lines that the file lacks. They are written together, with one sync.
@@ -57,7 +69,7 @@ impl FileFence {
             bytes => parse(&String::from_utf8_lossy(&bytes?), capacity)?,
         };
         let (state, unsaved, lines) = (Lock::new(state), Lock::default(), Lock::new(None));
-        let fence = Self { state, unsaved, lines, path, _lock_file: lock_file };
+        let fence = Self { state, unsaved, lines, path, lock_file, opener: std::process::id() };
         fence.save(0)?;
         Ok(fence)
     }
