@@ -4,6 +4,8 @@
 export REDFENCE_TEST_CACHE=${REDFENCE_TEST_CACHE:-$HOME/.cache/redfence}
 unpacked=$REDFENCE_TEST_CACHE/debian
 conda_prefix=$REDFENCE_TEST_CACHE/conda
+# The Python module fits every interpreter. PyO3 would look for one, and build anew whenever PATH changes.
+export PYO3_NO_PYTHON=1
 
 say() { printf 'dev: %s\n' "$*" >&2; }
 
@@ -46,15 +48,15 @@ packages() {
   esac
 }
 
-# `need_python_tools` puts ruff and mypy on PATH. They are pinned, since a new version brings new warnings.
+# `need_python_tools` puts a Python with the packages of python/requirements-dev.txt on PATH.
 need_python_tools() {
-  local tools=(ruff==0.17.8 mypy==2.5.0) venv=$REDFENCE_TEST_CACHE/python
+  local wanted=python/requirements-dev.txt venv=$REDFENCE_TEST_CACHE/python
   need python3
-  if [[ $(cat "$venv/installed" 2>/dev/null) != "${tools[*]}" ]]; then
-    say "installing ${tools[*]} into $venv"
+  if ! cmp -s "$wanted" "$venv/requirements"; then
+    say "installing $wanted into $venv"
     python3 -m venv --clear "$venv" || die "cannot make a Python environment; Debian needs python3-venv for it"
-    "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check "${tools[@]}"
-    echo "${tools[*]}" >"$venv/installed"
+    "$venv/bin/pip" install --quiet --no-compile --disable-pip-version-check --requirement "$wanted"
+    cp "$wanted" "$venv/requirements"
   fi
   PATH=$venv/bin:$PATH
 }

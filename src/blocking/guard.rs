@@ -42,6 +42,11 @@ impl Guard {
         self.0.permit()
     }
 
+    /// Whether this is a reader's guard, which passes a fence with a shared claim.
+    pub fn is_shared(&self) -> bool {
+        self.0.is_shared()
+    }
+
     /// The validity that is left, which is zero once the lock is lost.
     pub fn remaining(&self) -> Duration {
         self.0.remaining()

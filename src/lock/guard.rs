@@ -96,9 +96,8 @@ impl Guard {
         self.held.permit().map(u32::from)
     }
 
-    /// Whether this is a reader's guard.
-    #[cfg(any(feature = "postgres", feature = "sqlx"))]
-    pub(crate) fn is_shared(&self) -> bool {
+    /// Whether this is a reader's guard, which passes a fence with a shared claim.
+    pub fn is_shared(&self) -> bool {
         self.held.spec().mode == crate::script::Mode::Shared
     }
 
