@@ -1,19 +1,21 @@
 //! One connection, on which replies come in the order of their commands.
 
 use super::NodeError;
-use crate::config::{Address, Endpoint};
+use super::frame::{Frame, LONGEST_REPLY};
+use crate::config::Endpoint;
 use crate::host::{Stream, Wire};
-use futures::StreamExt;
-use futures::stream::BoxStream;
-use redis::{RedisError, RedisResult, Value};
-use std::error::Error;
+use redis::{Parser, Value};
 use std::future::poll_fn;
 use std::io;
 use std::net::SocketAddr;
-use std::pin::Pin;
-use std::sync::Arc;
+use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
-use tokio::io::{AsyncWrite, WriteHalf};
+use tokio::io::{AsyncReadExt, AsyncWrite};
+
+/// After this many bytes the other nodes get their turn, even if this one has more to say.
+const TURN: usize = 64 << 10;
+/// The least room that a read is given.
+const ROOM: usize = 4 << 10;
 
 pub(crate) struct Connection {
     /// Commands that are yet to be written.
@@ -21,30 +23,32 @@ pub(crate) struct Connection {
     pub(crate) peer: Option<SocketAddr>,
     /// With the login that this connection uses.
     pub(crate) endpoint: Endpoint,
+    /// A reply of more bytes fails the connection.
+    pub(crate) longest_reply: usize,
+    stream: Box<dyn Stream>,
     written: usize,
-    writer: WriteHalf<Box<dyn Stream>>,
-    replies: BoxStream<'static, RedisResult<Value>>,
-    has_replied: bool,
+    /// What has been read. The next reply begins at `taken`.
+    input: Vec<u8>,
+    taken: usize,
+    read_in_turn: usize,
+    frame: Frame,
+    parser: Parser,
 }
 
 impl Connection {
     pub(super) fn new(wire: Wire, endpoint: Endpoint) -> Self {
-        let (reader, writer) = tokio::io::split(wire.stream);
-        let replies = futures::stream::unfold(
-            (Default::default(), reader),
-            |(mut decoder, mut reader)| async {
-                let reply = redis::parse_redis_value_async(&mut decoder, &mut reader).await;
-                Some((reply, (decoder, reader)))
-            },
-        );
         Self {
             out: Vec::new(),
             peer: wire.peer,
             endpoint,
+            longest_reply: LONGEST_REPLY,
+            stream: wire.stream,
             written: 0,
-            writer,
-            replies: replies.boxed(),
-            has_replied: false,
+            input: Vec::new(),
+            taken: 0,
+            read_in_turn: 0,
+            frame: Frame::default(),
+            parser: Parser::new(),
         }
     }
 
@@ -59,7 +63,7 @@ impl Connection {
     }
 
     pub(crate) fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), NodeError>> {
-        let mut writer = Pin::new(&mut self.writer);
+        let mut writer = Pin::new(&mut self.stream);
         while let Some(rest) = self.out.get(self.written..).filter(|rest| !rest.is_empty()) {
             match ready!(writer.as_mut().poll_write(cx, rest)).map_err(|e| NodeError::io(&e))? {
                 0 => return Poll::Ready(Err(NodeError::io(&io::ErrorKind::BrokenPipe.into()))),
@@ -72,26 +76,41 @@ impl Connection {
     }
 
     pub(crate) fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, NodeError>> {
-        let reply = ready!(self.replies.poll_next_unpin(cx)).ok_or_else(NodeError::garbled)?;
-        let reply = reply.map_err(|error| self.broken(&error))?;
-        self.has_replied = true;
-        Poll::Ready(Ok(reply))
+        loop {
+            let unread = self.input.get(self.taken..).unwrap_or_default();
+            if let Some(reply) =
+                self.frame.end(unread, self.longest_reply)?.and_then(|end| unread.get(..end))
+            {
+                self.taken += reply.len();
+                let value = self.parser.parse_value(reply).map_err(|_| NodeError::garbled());
+                if reply.len() > TURN {
+                    // Its buffer has grown as large.
+                    self.parser = Parser::new();
+                }
+                return Poll::Ready(value);
+            }
+            let read = self.poll_read(cx);
+            if read.is_pending() {
+                self.read_in_turn = 0;
+            }
+            ready!(read)?;
+        }
     }
 
-    fn broken(&self, error: &RedisError) -> NodeError {
-        // The redis crate gives the `Arc` itself as the source, not the error in it.
-        let shared =
-            error.source().and_then(|it| it.downcast_ref::<Arc<dyn Error + Send + Sync>>());
-        let error = match shared.and_then(|cause| cause.downcast_ref::<io::Error>()) {
-            Some(cause) => NodeError::io(cause),
-            None if error.is_io_error() => NodeError::io(&io::ErrorKind::UnexpectedEof.into()),
-            None => NodeError::garbled(),
-        };
-        match self.has_replied || matches!(self.endpoint.address, Address::Tcp { tls: true, .. }) {
-            true => error,
-            false => NodeError::passing(format!(
-                "{error} before any reply (if it wants TLS, use rediss://)"
-            )),
+    fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), NodeError>> {
+        if self.read_in_turn >= TURN {
+            cx.waker().wake_by_ref();
+            return Poll::Pending;
         }
+        self.input.drain(..std::mem::take(&mut self.taken));
+        if self.input.is_empty() {
+            self.input.shrink_to(TURN);
+        }
+        self.input.reserve(ROOM);
+        let mut stream = (&mut self.stream).take(TURN as u64);
+        let read = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx));
+        let count = read.map_err(|error| NodeError::io(&error))?;
+        self.read_in_turn += count;
+        Poll::Ready(if count == 0 { Err(NodeError::closed()) } else { Ok(()) })
     }
 }

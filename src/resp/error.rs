@@ -96,9 +96,11 @@ impl NodeError {
     }
 
     pub(crate) fn garbled() -> Self {
-        Self::passing(
-            "gave a reply that Redis would not give, so check its port and whether it needs TLS",
-        )
+        Self::passing("gave a reply that Redis would not give, so check its port")
+    }
+
+    pub(crate) fn wants_tls() -> Self {
+        Self::passing("speaks TLS on that port; use rediss://")
     }
 
     pub(crate) fn io(error: &io::Error) -> Self {

@@ -2,6 +2,8 @@
 
 mod connection;
 mod error;
+mod frame;
+mod hang_up;
 mod open;
 mod shared;
 

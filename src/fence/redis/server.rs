@@ -14,6 +14,8 @@ use crate::sync::Lock;
 
 /// A write cannot be sent twice, so a connection that has been idle this long is tested first.
 const IDLE: Duration = Duration::from_millis(100);
+/// A store holds the program's own data, of which Redis allows 512 MiB under one key.
+const LONGEST_REPLY: usize = 1 << 30;
 /// A connection is replaced after this much silence, or a quarter of the time-out if that is less.
 const SILENCE: Duration = Duration::from_secs(1);
 
@@ -156,6 +158,7 @@ impl Server {
     async fn open(&self) -> Result<(Connection, Value), NodeError> {
         let Settings { endpoint, credentials, .. } = &self.settings;
         let greet = |mut connection: Connection| async move {
+            connection.longest_reply = LONGEST_REPLY;
             ping().write_packed_command(&mut connection.out);
             connection.reply().await.map(|pong| (connection, pong))
         };
