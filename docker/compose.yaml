@@ -13,8 +13,11 @@ x-node: &node
   command: [redis-server, /etc/redfence/redis.conf, --requirepass, "${REDFENCE_REDIS_PASSWORD:-}"]
   # A node may come straight back: clients keep it in quarantine for as long as is needed.
   restart: unless-stopped
+  environment:
+    REDISCLI_AUTH: ${REDFENCE_REDIS_PASSWORD:-}
   healthcheck:
-    test: [CMD, redis-cli, ping]
+    # Without -e, redis-cli exits 0 on any reply, even NOAUTH or LOADING.
+    test: [CMD, redis-cli, -e, ping]
     interval: 5s
 
 x-config: &config ./redis.conf:/etc/redfence/redis.conf:ro
