@@ -3,7 +3,7 @@
 Each argument is a directory with the `rustdoc.json` and `cargo.json` of one version. A version is
 reduced to facts, such as "this path is a function with this signature", and every old fact must
 be among the new ones. That is stricter than semver, in that a signature may not be loosened or
-spelt another way. Rustdoc does not say whether a future is `Send`; tests/compat/futures.rs does.
+spelt another way. Rustdoc does not say whether a future is `Send`; tests/lock/send.rs does.
 """
 
 import json

@@ -1,11 +1,11 @@
-//! The release's futures are `Send`, which their signatures do not show. A failure here is a
+//! The futures are `Send`, which their signatures do not show. A failure here is a
 //! compile error.
 
 #![expect(dead_code, reason = "the functions need only compile")]
 
 use std::time::Duration;
 
-use redfence::fence::{local, postgres, redis};
+use redfence::fence::{local, redis};
 use redfence::{Client, FencingToken, Guard, Mutex, RwLock};
 
 const TIME: Duration = Duration::ZERO;
@@ -46,9 +46,10 @@ fn of_the_local_fence(fence: &local::Fence<String>, token: FencingToken) {
     send(fence.claim_shared(String::new(), token));
 }
 
+#[cfg(feature = "postgres")]
 fn of_the_postgres_fence(transaction: &tokio_postgres::Transaction<'_>, token: FencingToken) {
-    send(postgres::claim(transaction, "", token));
-    send(postgres::claim_shared(transaction, "", token));
+    send(redfence::fence::postgres::claim(transaction, "", token));
+    send(redfence::fence::postgres::claim_shared(transaction, "", token));
 }
 
 fn of_the_redis_fence(store: &redis::Store, token: FencingToken) {
