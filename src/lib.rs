@@ -101,6 +101,8 @@ pub use client::{
     Client, ClientBuilder, Holder, HolderInfo, Inspection, Listing, LockKind, NodeInspection,
     NodeState, NodeStatus, Status, View, ViewClient,
 };
+#[cfg(feature = "tls")]
+pub use config::Certificates;
 #[cfg(feature = "serde")]
 pub use config::Settings;
 pub use config::{Credentials, RestartPolicy};

@@ -206,16 +206,9 @@ pub(crate) fn view_not_met(difference: &str) {
     );
 }
 
-pub(crate) fn prefix_is_marked(prefix: &str, mark: &str) {
-    tracing::warn!(
-        "the key prefix {prefix} {mark}, so it does not exclude clients that have it clean; \
-         correct it, unless all clients have it exactly so"
-    );
-}
-
-#[cfg(feature = "serde")]
-pub(crate) fn login_is_stale(cause: &dyn std::fmt::Display) {
-    tracing::warn!("keeping the last login that was read: {cause}");
+#[cfg(any(feature = "serde", feature = "tls"))]
+pub(crate) fn file_is_stale(what: &str, cause: &dyn std::fmt::Display) {
+    tracing::warn!(name: "file_is_stale", "keeping the last {what} that could be read: {cause}");
 }
 
 /// `first` says that this is the first news of the node.

@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures::future::BoxFuture;
 use tokio::sync::{Semaphore, oneshot};
 
 use super::Client;
@@ -40,6 +41,11 @@ impl ClientBuilder {
         Self(self.0.key_prefix(prefix))
     }
 
+    /// See [`crate::ClientBuilder::verbatim`].
+    pub fn verbatim(self, verbatim: bool) -> Self {
+        Self(self.0.verbatim(verbatim))
+    }
+
     /// See [`crate::ClientBuilder::lease`].
     pub fn lease(self, lease: Lease) -> Self {
         Self(self.0.lease(lease))
@@ -77,19 +83,7 @@ impl ClientBuilder {
         P: Fn(&str) -> Result<Credentials, Box<dyn std::error::Error + Send + Sync>>,
         P: Send + Sync + 'static,
     {
-        let (provider, threads) = (Arc::new(provider), Arc::new(Semaphore::new(MOST_PROVIDERS)));
-        Self(self.0.credentials(move |address| {
-            let (provider, threads) = (provider.clone(), threads.clone());
-            // Not on tokio's blocking threads, where calls that hang would hold up the resolver.
-            async move {
-                let (permit, (send, login)) = (threads.acquire_owned().await?, oneshot::channel());
-                std::thread::Builder::new().spawn(move || {
-                    drop(send.send(provider(&address)));
-                    drop(permit);
-                })?;
-                login.await?
-            }
-        }))
+        Self(self.0.credentials(on_threads(provider)))
     }
 
     /// See [`crate::ClientBuilder::drift`].
@@ -133,8 +127,48 @@ impl ClientBuilder {
         Self(self.0.tls_client_certificate(chain, key))
     }
 
+    /// See [`crate::ClientBuilder::tls_provider`]. This provider may block, as that of
+    /// [`credentials`](Self::credentials) may.
+    ///
+    /// Needs the `tls` feature.
+    ///
+    /// ```
+    /// let client = redfence::blocking::Client::builder(["rediss://a", "rediss://b", "rediss://c"])
+    ///     .tls_provider(|_address| Ok(redfence::Certificates::default().roots(std::fs::read("ca.pem")?)))
+    ///     .build()?;
+    /// # Ok::<(), redfence::Error>(())
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls_provider<P>(self, provider: P) -> Self
+    where
+        P: Fn(&str) -> Result<crate::Certificates, Box<dyn std::error::Error + Send + Sync>>,
+        P: Send + Sync + 'static,
+    {
+        Self(self.0.tls_provider(on_threads(provider)))
+    }
+
     /// Validates the settings. It does not connect.
     pub fn build(self) -> Result<Client> {
         self.0.dedicated_thread(true).build().map(Client)
+    }
+}
+
+type Provided<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
+
+/// Gives each call a thread. On tokio's blocking threads, calls that hang would hold up the resolver.
+fn on_threads<T: Send + 'static>(
+    provider: impl Fn(&str) -> Provided<T> + Send + Sync + 'static,
+) -> impl Fn(String) -> BoxFuture<'static, Provided<T>> {
+    let (provider, threads) = (Arc::new(provider), Arc::new(Semaphore::new(MOST_PROVIDERS)));
+    move |address| {
+        let (provider, threads) = (provider.clone(), threads.clone());
+        Box::pin(async move {
+            let (permit, (send, answer)) = (threads.acquire_owned().await?, oneshot::channel());
+            std::thread::Builder::new().spawn(move || {
+                drop(send.send(provider(&address)));
+                drop(permit);
+            })?;
+            answer.await?
+        })
     }
 }

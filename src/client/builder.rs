@@ -40,10 +40,22 @@ impl ClientBuilder {
 
     /// Puts `prefix`, of at most 1 KiB, before every key and channel. The default is none.
     ///
-    /// It is used exactly as given. One with quotes, a carriage return or another mark of an env
-    /// file gets a warning in the log.
+    /// [`build`](Self::build) refuses one with quotes, invisible characters or an unexpanded
+    /// `${VARIABLE}`, as an env file can leave them: it would not exclude clients that have it clean.
     pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.config.prefix = prefix.into();
+        self
+    }
+
+    /// Accepts any [prefix](Self::key_prefix), and uses it exactly as given.
+    ///
+    /// ```
+    /// let quoted = redfence::Client::builder(["a:6379", "b:6379", "c:6379"]).key_prefix("'shop:'");
+    /// assert!(quoted.clone().build().is_err());
+    /// assert!(quoted.verbatim(true).build().is_ok());
+    /// ```
+    pub fn verbatim(mut self, verbatim: bool) -> Self {
+        self.config.verbatim = verbatim;
         self
     }
 
@@ -181,7 +193,7 @@ impl ClientBuilder {
     /// Needs the `tls` feature.
     #[cfg(feature = "tls")]
     pub fn tls_roots(mut self, pem: impl AsRef<[u8]>) -> Self {
-        self.tls.roots = Some(pem.as_ref().to_vec());
+        self.tls.given = self.tls.given.roots(pem);
         self
     }
 
@@ -194,7 +206,36 @@ impl ClientBuilder {
         chain: impl AsRef<[u8]>,
         key: impl AsRef<[u8]>,
     ) -> Self {
-        self.tls.identity = Some((chain.as_ref().to_vec(), key.as_ref().to_vec()));
+        self.tls.given = self.tls.given.client(chain, key);
+        self
+    }
+
+    /// Asks `provider` for the certificates at each connect, so that a client survives their
+    /// renewal. It is called as the provider of [`credentials`](Self::credentials) is. The files
+    /// that `Settings` name need none, as they are read at each connect.
+    ///
+    /// Needs the `tls` feature.
+    ///
+    /// ```
+    /// use redfence::{Certificates, Client};
+    ///
+    /// let client = Client::builder(["rediss://a", "rediss://b", "rediss://c"])
+    ///     .tls_provider(|_address| async {
+    ///         let chain = tokio::fs::read("/run/tls/client.pem").await?;
+    ///         let key = tokio::fs::read("/run/tls/client.key").await?;
+    ///         Ok(Certificates::default().client(chain, key))
+    ///     })
+    ///     .build()?;
+    /// # Ok::<(), redfence::Error>(())
+    /// ```
+    #[cfg(feature = "tls")]
+    pub fn tls_provider<P, F>(mut self, provider: P) -> Self
+    where
+        P: Fn(String) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<crate::Certificates, Box<dyn std::error::Error + Send + Sync>>>,
+        F: Send + 'static,
+    {
+        self.tls.provider = Some(Provider::new(provider));
         self
     }
 

@@ -33,7 +33,8 @@ impl ClientBuilder {
         let mut config = Config {
             credentials: LoginFile::open(settings, &mut endpoints)?,
             endpoints,
-            prefix: settings.checked_prefix()?,
+            prefix: settings.prefix.clone().unwrap_or_default(),
+            verbatim: settings.verbatim.unwrap_or(default.verbatim),
             max_ttl: settings.max_ttl.unwrap_or(default.max_ttl),
             node_timeout: settings.node_timeout.unwrap_or(default.node_timeout),
             connect_timeout: settings.connect_timeout,

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use std::{fmt, io};
 
 /// What a provider gives.
-pub(crate) type Provided = Result<Credentials, Box<dyn std::error::Error + Send + Sync>>;
+type Provided<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
 /// A login for one connection, from the provider given to
 /// [`ClientBuilder::credentials`](crate::ClientBuilder::credentials). `Debug` shows none of it.
@@ -71,26 +71,24 @@ impl fmt::Debug for Credentials {
     }
 }
 
-type Ask = dyn Fn(String) -> BoxFuture<'static, Provided> + Send + Sync;
+type Ask<T> = dyn Fn(String) -> BoxFuture<'static, Provided<T>> + Send + Sync;
 
-/// A program's source of logins. Its panics are caught, and it is asked again all the same.
-pub(crate) struct Provider(AssertUnwindSafe<Arc<Ask>>);
+/// A program's source of logins or certificates. Its panics are caught, and it is asked again all
+/// the same.
+pub(crate) struct Provider<T = Credentials>(AssertUnwindSafe<Arc<Ask<T>>>);
 
-impl Provider {
-    pub(crate) fn new<F: Future<Output = Provided> + Send + 'static>(
+impl<T> Provider<T> {
+    pub(crate) fn new<F: Future<Output = Provided<T>> + Send + 'static>(
         ask: impl Fn(String) -> F + Send + Sync + 'static,
     ) -> Self {
         Self(AssertUnwindSafe(Arc::new(move |address| ask(address).boxed())))
     }
 
-    /// `endpoint` with the provider's login, or what the provider did instead. The text of its
-    /// error may hold a secret that we do not know, and so cannot hide, so none of it is passed on.
-    pub(crate) async fn apply(&self, endpoint: &Endpoint) -> Result<Endpoint, String> {
-        let asked = async { (self.0.0)(endpoint.label()).await };
-        match AssertUnwindSafe(asked).catch_unwind().await {
-            Ok(Ok(Credentials { username, password })) => {
-                Ok(Endpoint { username, password, ..endpoint.clone() })
-            }
+    /// Its answer for the node at `address`, or what it did instead. The text of its error may
+    /// hold a secret that we do not know, and so cannot hide, so none of it is passed on.
+    pub(crate) async fn ask(&self, address: String) -> Result<T, String> {
+        match AssertUnwindSafe(async { (self.0.0)(address).await }).catch_unwind().await {
+            Ok(Ok(answer)) => Ok(answer),
             Ok(Err(error)) => Err(match error.downcast_ref::<io::Error>() {
                 Some(error) => format!("failed ({})", error.kind()),
                 None => "failed".to_owned(),
@@ -100,13 +98,21 @@ impl Provider {
     }
 }
 
-impl Clone for Provider {
+impl Provider {
+    /// `endpoint` with the provider's login.
+    pub(crate) async fn apply(&self, endpoint: &Endpoint) -> Result<Endpoint, String> {
+        let Credentials { username, password } = self.ask(endpoint.label()).await?;
+        Ok(Endpoint { username, password, ..endpoint.clone() })
+    }
+}
+
+impl<T> Clone for Provider<T> {
     fn clone(&self) -> Self {
         Self(AssertUnwindSafe(Arc::clone(&self.0.0)))
     }
 }
 
-impl fmt::Debug for Provider {
+impl<T> fmt::Debug for Provider<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Provider").finish_non_exhaustive()
     }

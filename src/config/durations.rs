@@ -1,4 +1,4 @@
-//! Durations as people write them. The command line compiles this file too.
+//! Durations and the drift factor, as people write them. The command line compiles this file too.
 
 use std::time::Duration;
 
@@ -30,6 +30,11 @@ pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
         }
         _ => Ok(timeout),
     }
+}
+
+pub(crate) fn drift(text: &str) -> Result<f64, String> {
+    let factor = text.parse().ok().filter(|factor| (0.0..1.0).contains(factor));
+    factor.ok_or_else(|| "write a number that is at least 0 and below 1, like 0.1 for 10%".into())
 }
 
 /// The numbers of a duration, each with its unit.

@@ -7,9 +7,7 @@ use std::path::PathBuf;
 use percent_encoding::percent_decode_str;
 use url::{Host, Url};
 
-use super::marks::{is_invisible, is_quote};
 use super::options::{Options, WEAKENS_TLS};
-use super::words::UNPAIRED;
 
 const DEFAULT_PORT: u16 = 6379;
 
@@ -19,10 +17,9 @@ pub(super) type Fault = Cow<'static, str>;
 pub(super) const UNENCODED: &str = "a password must be percent-encoded \
     (comma %2C, space %20, # %23, / %2F, ? %3F, @ %40, & %26), in a URL such as \
     redis://:PASSWORD@host:6379";
-const FORMS: &str = "write host:port, or a URL that begins with redis://, rediss:// or unix://, \
-    and put commas, spaces or line ends between nodes";
-const NO_ADDRESS: &str = "a node is host:port in one word, or a URL such as redis://host; a title \
-    or a remark needs a # before it";
+const FORMS: &str = "a node is host:port in one word, or a URL that begins with redis://, \
+    rediss:// or unix://; put commas, spaces or line ends between nodes, and # before a title or a \
+    remark, and remove any stray quote, invisible character or unexpanded variable";
 const PORT: &str = "the port must be a number from 1 to 65535, and an IPv6 address needs \
     brackets, as in [::1]:6379";
 pub(super) const DATABASE: &str = "the database must be a number, as in redis://host:6379/0";
@@ -63,7 +60,7 @@ impl Endpoint {
 
     /// Reads a URL or a bare `host:port`. `options` are those that stood beside it.
     pub(super) fn parse(entry: &str, options: Options) -> Result<Self, Fault> {
-        let endpoint = match Scheme::of(entry) {
+        match Scheme::of(entry) {
             Some(Scheme::Plain) => Self::tcp(entry, false, options),
             Some(Scheme::Tls) => Self::tcp(entry, true, options),
             Some(Scheme::Unix) => Self::unix(entry, options),
@@ -71,19 +68,8 @@ impl Endpoint {
             None if entry.contains(':') && !entry.contains(['/', '=', ';', '"', '\'']) => {
                 Self::tcp(&format!("redis://{entry}"), false, options)
             }
-            None if entry.contains(':') => Err(FORMS.into()),
-            None => Err(NO_ADDRESS.into()),
-        };
-        endpoint.map_err(|fault| match entry {
-            _ if entry.contains(is_invisible) => {
-                "it has an invisible character; type it anew".into()
-            }
-            _ if entry.ends_with(is_quote) => UNPAIRED.into(),
-            _ if entry.starts_with('$') || entry.contains("${") => {
-                "it has a variable that was not expanded; put its value there".into()
-            }
-            _ => fault,
-        })
+            None => Err(FORMS.into()),
+        }
     }
 
     fn tcp(entry: &str, tls: bool, mut options: Options) -> Result<Self, Fault> {
@@ -108,9 +94,7 @@ impl Endpoint {
             Some(Host::Ipv6(ip)) => ip.to_string(),
             Some(Host::Ipv4(ip)) => ip.to_string(),
             Some(Host::Domain(name)) if name.chars().all(is_host_char) => name.to_ascii_lowercase(),
-            Some(Host::Domain(_)) => {
-                return Err("a host name has only ASCII letters, digits, '.', '-' and '_'".into());
-            }
+            Some(Host::Domain(_)) => return Err(FORMS.into()),
             None => return Err("the host is missing; write redis://host:6379".into()),
         };
         if url.port() == Some(0) || entry.ends_with(':') {
@@ -276,11 +260,11 @@ mod tests {
             ("a:65536", "port"),
             ("::1:6379", "brackets"),
             ("redis://", "host is missing"),
-            ("redis://a!b", "host name"),
+            ("redis://a!b", "host:port"),
             ("redis://a/one", "database"),
             ("redis://a/-1", "database"),
             ("sentinel://a:26379", "Sentinel"),
-            ("redis://a:1\"", "quote"),
+            ("redis://a\"", "quote"),
             ("redis-\u{200b}a:1", "invisible"),
             ("${REDIS_A}:6379", "variable"),
             ("rediss://a/#rack", "comment"),

@@ -5,9 +5,11 @@ mod drift;
 #[cfg(feature = "serde")]
 mod durations;
 mod endpoint;
-mod marks;
+#[cfg(any(feature = "serde", feature = "tls"))]
+mod files;
 mod nodes;
 mod options;
+mod plain;
 mod policy;
 #[cfg(feature = "serde")]
 mod settings;
@@ -24,7 +26,11 @@ pub use policy::RestartPolicy;
 pub(crate) use settings::LoginFile;
 #[cfg(feature = "serde")]
 pub use settings::Settings;
+#[cfg(feature = "tls")]
+pub use tls::Certificates;
 pub(crate) use tls::TlsSettings;
+#[cfg(feature = "tls")]
+pub(crate) use {files::is_pipe, tls::Pem};
 
 use crate::error::{Error, Result};
 use crate::lease::Lease;
@@ -41,6 +47,7 @@ pub(crate) const LONGEST_MAX_TTL: Duration = Duration::from_secs(30 * 24 * 3600)
 pub(crate) struct Config {
     pub(crate) endpoints: Vec<Endpoint>,
     pub(crate) prefix: String,
+    pub(crate) verbatim: bool,
     pub(crate) lease: Option<Lease>,
     pub(crate) max_ttl: Duration,
     pub(crate) node_timeout: Duration,
@@ -58,6 +65,7 @@ impl Default for Config {
         Self {
             endpoints: Vec::new(),
             prefix: String::new(),
+            verbatim: false,
             lease: None,
             max_ttl: Duration::from_secs(60),
             node_timeout: Duration::from_secs(1),
@@ -84,8 +92,8 @@ impl Config {
 
     pub(crate) fn check(&self) -> Result<()> {
         self.check_endpoints()?;
-        if let Some(mark) = marks::on_prefix(&self.prefix) {
-            crate::observe::prefix_is_marked(&marks::shown(&self.prefix), mark);
+        if !self.verbatim {
+            plain::check_prefix(&self.prefix).map_err(Error::invalid)?;
         }
         let Self { max_ttl, drift: Drift { factor, .. }, .. } = *self;
         let problem = if self.prefix.len() > LONGEST_PREFIX {

@@ -15,7 +15,7 @@ const MOST_ADDRESSES: usize = 16;
 #[derive(Clone)]
 pub(super) struct Dialer {
     #[cfg(feature = "tls")]
-    tls: std::sync::Arc<super::tls::Connector>,
+    tls: Option<std::sync::Arc<super::tls::Source>>,
 }
 
 impl Dialer {
@@ -27,7 +27,7 @@ impl Dialer {
                 let label = node.label();
                 return Err(Error::invalid(format!("{label} needs redfence's `tls` feature")));
             }
-            None if tls.roots.is_some() || tls.identity.is_some() => {
+            None if tls.is_set() => {
                 return Err(Error::invalid(
                     "TLS certificates were given, but no node's URL starts with rediss://",
                 ));
@@ -36,18 +36,20 @@ impl Dialer {
         }
         Ok(Self {
             #[cfg(feature = "tls")]
-            tls: super::tls::Connector::new(tls, secure.is_some())?.into(),
+            tls: secure.map(|_| super::tls::Source::new(tls)).transpose()?.map(Into::into),
         })
     }
 
     pub(super) fn dial(&self, endpoint: &Endpoint) -> BoxFuture<'static, io::Result<Vec<Dial>>> {
-        let (dialer, address) = (self.clone(), endpoint.address.clone());
+        let (dialer, endpoint) = (self.clone(), endpoint.clone());
         Box::pin(async move {
-            match address {
+            match endpoint.address.clone() {
                 Address::Tcp { host, port, tls } => {
                     let peers = lookup_host((host.as_str(), port)).await?.take(MOST_ADDRESSES);
-                    let dial = |peer| dialer.clone().tcp(peer, tls.then(|| host.clone())).boxed();
-                    Ok(peers.map(dial).collect())
+                    match tls {
+                        true => dialer.with_tls(peers.collect(), host, endpoint.label()).await,
+                        false => Ok(peers.map(|peer| plain(peer).boxed()).collect()),
+                    }
                 }
                 #[cfg(unix)]
                 Address::Unix(path) => {
@@ -63,16 +65,39 @@ impl Dialer {
         })
     }
 
-    async fn tcp(self, address: SocketAddr, tls_name: Option<String>) -> io::Result<Wire> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        let peer = stream.peer_addr().ok();
-        match tls_name {
-            None => Ok(Wire { stream: Box::new(stream), peer }),
-            #[cfg(feature = "tls")]
-            Some(name) => Ok(Wire { stream: self.tls.connect(name, stream).await?, peer }),
-            #[cfg(not(feature = "tls"))]
-            Some(_) => Err(io::ErrorKind::Unsupported.into()),
-        }
+    /// `host` is the name that the node's certificate must have.
+    #[cfg(feature = "tls")]
+    async fn with_tls(
+        self,
+        peers: Vec<SocketAddr>,
+        host: String,
+        label: String,
+    ) -> io::Result<Vec<Dial>> {
+        let connector = self.tls.ok_or(io::ErrorKind::Unsupported)?.connector(label).await?;
+        let dial = |address| {
+            let (connector, host) = (connector.clone(), host.clone());
+            async move {
+                let (stream, peer) = tcp(address).await?;
+                Ok(Wire { stream: connector.connect(host, stream).await?, peer })
+            }
+        };
+        Ok(peers.into_iter().map(|address| dial(address).boxed()).collect())
     }
+
+    #[cfg(not(feature = "tls"))]
+    async fn with_tls(self, _: Vec<SocketAddr>, _: String, _: String) -> io::Result<Vec<Dial>> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+async fn plain(address: SocketAddr) -> io::Result<Wire> {
+    let (stream, peer) = tcp(address).await?;
+    Ok(Wire { stream: Box::new(stream), peer })
+}
+
+async fn tcp(address: SocketAddr) -> io::Result<(TcpStream, Option<SocketAddr>)> {
+    let stream = TcpStream::connect(address).await?;
+    stream.set_nodelay(true)?;
+    let peer = stream.peer_addr().ok();
+    Ok((stream, peer))
 }

@@ -2,6 +2,8 @@
 //! a simulation can run the real engine.
 
 mod background;
+#[cfg(feature = "tls")]
+mod certificates;
 mod clock;
 mod dial;
 mod seat;

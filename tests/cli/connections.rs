@@ -30,7 +30,7 @@ fn a_hold_survives_a_password_that_is_rotated_in_the_nodes_file() {
     renews_on_a_new_connection();
     std::fs::remove_file(&file).unwrap();
     renews_on_a_new_connection();
-    let said = run.finish().expect(0, "--nodes-file").stderr;
+    let said = run.finish().expect(0, "nodes_file").stderr;
     assert!(said.lines().count() == 1 && !said.contains("hunter"), "{said}");
 }
 

@@ -68,6 +68,7 @@ fn the_first_process_ends_what_the_command_left_before_it_releases() {
         for i in $(seq 300); do sleep 0.1; done) & while sleep 0.02; do :; done",
         nodes[0].port()
     );
-    let ended = contained(&nodes, "--mount-proc", "export REDFENCE_KILL_AFTER=10s;", &text).end();
+    let settings = "export REDFENCE_KILL_AFTER=10s REDFENCE_LEAVE_CHILDREN=1;";
+    let ended = contained(&nodes, "--mount-proc", settings, &text).end();
     assert_eq!(ended.expect(0, "").stdout, "1\n");
 }

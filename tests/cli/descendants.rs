@@ -178,23 +178,51 @@ fn a_child_that_redfence_inherited_is_not_the_commands() {
 }
 
 #[test]
-fn hold_for_children_keeps_the_lock_until_the_last_one_ends() {
+fn the_lock_is_kept_until_the_last_child_ends_and_stderr_says_why() {
     let nodes = Nodes::of(1);
     let text = "exec 3<&0; (setsid sh -c 'read line <&3; echo done' &); echo $$; exit 5";
-    let mut run = script(&nodes, "--hold-for-children job", text).start();
+    let mut run = script(&nodes, "job", text).start();
     let command = run.pids()[0];
     eventually_blocking("the command has ended", || !is_alive(command));
     script(&nodes, "--wait 2s job", "true").end().expect(75, "");
-    assert_eq!(run.finish().expect(5, "").stdout, "done\n");
+    assert_eq!(run.finish().expect(5, "--leave-children").stdout, "done\n");
     assert!(!is_held(&nodes, "job"));
 }
 
 #[test]
 fn children_that_keep_the_lock_end_with_it() {
     let nodes = Nodes::of(1);
-    let job = Detached::start(&nodes, "--hold-for-children job", "exit 0");
+    let job = Detached::start(&nodes, "job", "exit 0");
     job.ends_before_the_next_holder(&nodes, |job| job.run.signal(SIGTERM));
     let job = Detached::start(&nodes, "--hold-for-children --max-hold 3s job", "exit 0");
     job.ends_before_the_next_holder(&nodes, |_| ());
     job.run.end().expect(76, "--max-hold");
+}
+
+#[test]
+fn a_plain_background_job_holds_the_lock_unless_it_is_left() {
+    let nodes = Nodes::of(1);
+    let text = "exec 3<&0; sh -c 'read line <&3' & echo $!";
+    let start = |words: &str, leave: &str| {
+        script(&nodes, words, text).env("REDFENCE_LEAVE_CHILDREN", leave).start()
+    };
+    let mut run = start("job", "");
+    let child = format!("pid {}", run.pids()[0]);
+    eventually_blocking("it names the child", || run.stderr().contains(&child));
+    assert!(is_held(&nodes, "job"));
+    run.finish().expect(0, "");
+
+    let mut run = start("--hold-for-children job", "1");
+    run.pids();
+    script(&nodes, "--wait 500ms job", "true").end().expect(75, "");
+    assert_eq!(run.finish().expect(0, "").stderr, "");
+
+    for (words, variable) in [("--leave-children job", ""), ("job", "1")] {
+        let mut run = start(words, variable);
+        let child = run.pids()[0];
+        eventually_blocking("redfence has ended", || !is_alive(run.child.id()));
+        assert!(is_alive(child) && !is_held(&nodes, "job"));
+        assert_eq!(run.finish().expect(0, "").stderr, "");
+    }
+    start("--leave-children --hold-for-children job", "").end().expect(2, "cannot be used with");
 }

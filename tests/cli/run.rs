@@ -173,10 +173,11 @@ fn a_closed_pipe_ends_the_command_and_is_no_fault_of_redfence() {
 }
 
 #[test]
-fn what_a_successful_command_leaves_running_is_left_alone() {
+fn leave_children_lets_what_a_successful_command_started_run_on() {
     let nodes = Nodes::of(3);
     let (input, mut keys) = std::io::pipe().unwrap();
-    let mut run = script(&nodes, "job", "exec 3<&0; (read line <&3; echo survived) &");
+    let mut run =
+        script(&nodes, "--leave-children job", "exec 3<&0; (read line <&3; echo survived) &");
     let mut run = run.stdin(input).stdout(Stdio::piped()).spawn().unwrap();
     assert!(run.wait().unwrap().success());
     keys.write_all(b"\n").unwrap();

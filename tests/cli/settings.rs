@@ -73,17 +73,16 @@ fn unusual_prefixes_and_names_with_no_such_marks_pass() {
 }
 
 #[test]
-fn the_library_warns_of_a_marked_prefix_and_uses_it() {
-    let (nodes, log) = (Nodes::of(1), tempfile::NamedTempFile::new().unwrap());
-    let build = |prefix: &str| {
-        let subscriber = tracing_subscriber::fmt().with_writer(log.reopen().unwrap()).finish();
-        let builder = redfence::blocking::Client::builder(nodes.urls()).key_prefix(prefix);
-        let client = tracing::subscriber::with_default(subscriber, || builder.build().unwrap());
-        (client, std::fs::read_to_string(&log).unwrap())
-    };
-    assert_eq!(build("shop:").1, "");
-    let (client, said) = build("\"shop:\"");
-    assert!(["WARN", "prefix", "shop:", "quote"].iter().all(|it| said.contains(it)), "{said}");
+fn the_library_refuses_the_same_prefixes_unless_verbatim() {
+    let nodes = Nodes::of(1);
+    let builder =
+        |prefix: &str| redfence::blocking::Client::builder(nodes.urls()).key_prefix(prefix);
+    for (prefix, cause) in marked("shop:") {
+        let error = builder(&prefix).build().unwrap_err();
+        assert_eq!(error.kind(), redfence::ErrorKind::InvalidInput);
+        assert!([cause, "shop:", "verbatim"].iter().all(|it| error.to_string().contains(it)));
+    }
+    let client = builder("\"shop:\"").verbatim(true).build().unwrap();
     let _guard = client.mutex("job").lock().unwrap();
     assert!(is_held(&nodes, "\"shop:\"job"));
 }
@@ -111,7 +110,10 @@ fn other_marked_settings_give_the_clean_result() {
             for (name, value) in settings.into_iter().chain([source]) {
                 run.env(name, &marked(value)[form].0);
             }
-            run.end().expect(75, "busy");
+            match source.0 == "REDFENCE_NODES" && marked("")[form].0.starts_with('\u{201c}') {
+                true => run.end().expect(2, "stray quote"),
+                false => run.end().expect(75, "busy"),
+            };
         }
     }
 }

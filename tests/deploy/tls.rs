@@ -3,7 +3,8 @@
 use crate::support::*;
 use crate::workout;
 use harness::{Child, Nodes, Port, Spec};
-use redfence::{ClientBuilder, ErrorKind};
+use redfence::fence::redis::Store;
+use redfence::{Certificates, ClientBuilder, ErrorKind};
 use std::process::Command;
 use tempfile::TempDir;
 use tokio_rustls::rustls::crypto::CryptoProvider;
@@ -27,6 +28,12 @@ impl Authority {
             assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         }
         Self(directory)
+    }
+
+    fn openssl(&self, args: &str) {
+        let output =
+            Command::new("openssl").args(args.split(' ')).current_dir(&self.0).output().unwrap();
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     }
 
     fn path(&self, file: &str) -> String {
@@ -139,4 +146,127 @@ async fn a_program_that_chose_no_provider_connects_by_the_system_roots() {
     );
     child.expect("token ");
     assert!(child.wait().success());
+}
+
+/// A server, and a client's files, that can move from one CA to another.
+struct Site {
+    port: Port,
+    nodes: Nodes,
+    files: Authority,
+}
+
+impl Site {
+    fn new() -> Self {
+        let (files, port) = (Authority::new(), Port::reserve());
+        Self { nodes: Nodes::with([files.server(&port, true)]), port, files }
+    }
+
+    #[cfg(feature = "serde")]
+    fn settings(&self) -> redfence::Settings {
+        let mut settings = redfence::Settings::default();
+        let path = |file| Some(self.files.path(file).into());
+        settings.nodes = vec![url(&self.port)];
+        (settings.tls_ca, settings.tls_cert) = (path("ca.crt"), path("client.crt"));
+        settings.tls_key = path("client.key");
+        settings
+    }
+
+    fn provider(&self) -> impl Fn() -> std::io::Result<Certificates> + Clone + use<> {
+        let folder = self.files.0.path().to_owned();
+        move || {
+            let read = |file| std::fs::read(folder.join(file));
+            let trusting = Certificates::default().roots(read("ca.crt")?);
+            Ok(trusting.client(read("client.crt")?, read("client.key")?))
+        }
+    }
+
+    /// Replaces every file, so that nothing from before is trusted, and drops the connections.
+    fn renew(&self) {
+        let next = Authority::new();
+        for file in ["ca.crt", "client.crt", "client.key", "server.crt", "server.key"] {
+            std::fs::write(self.files.path(file), next.read(file)).unwrap();
+        }
+        // Any TLS setting makes the server read all its files again.
+        self.nodes[0].run(&["CONFIG", "SET", "tls-session-cache-size", "1000"]);
+        self.drop_connections();
+    }
+
+    fn drop_connections(&self) {
+        self.nodes[0].run(&["CLIENT", "KILL", "TYPE", "normal"]);
+        self.nodes[0].run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    }
+}
+
+async fn until_renewed(guard: &redfence::Guard) {
+    harness::eventually_async("it renews", async || guard.extend(LONG).await.is_ok()).await;
+}
+
+#[cfg(feature = "serde")]
+#[tokio::test(flavor = "multi_thread")]
+async fn a_hold_survives_certificates_that_are_renewed_half_written_or_gone() {
+    let site = Site::new();
+    let client =
+        ClientBuilder::from_settings(site.settings()).node_timeout(LONG / 4).build().unwrap();
+    let guard = lock(&client).await;
+    site.renew();
+    until_renewed(&guard).await;
+    std::fs::write(site.files.path("client.key"), "-----BEGIN").unwrap();
+    site.drop_connections();
+    until_renewed(&guard).await;
+    std::fs::remove_file(site.files.path("ca.crt")).unwrap();
+    site.drop_connections();
+    until_renewed(&guard).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_provider_gives_locks_and_the_fence_their_renewed_certificates() {
+    let site = Site::new();
+    let read = site.provider();
+    let provider = move |_| std::future::ready(read().map_err(Into::into));
+    let client = builder([url(&site.port)]).tls_provider(provider.clone()).build().unwrap();
+    let store = Store::new(url(&site.port)).unwrap().tls_provider(provider).unwrap();
+    let guard = lock(&client).await;
+    store.claim(NAME, guard.token()).await.unwrap();
+    let stale = site.files.vouching_for(site.files.trusted_by(builder([url(&site.port)])));
+    site.renew();
+    until_renewed(&guard).await;
+    store.claim(NAME, guard.token()).await.unwrap();
+    assert_says(refusal(&stale.build().unwrap()).await, "TLS handshake");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_provider_that_fails_costs_an_attempt_and_its_error_is_not_shown() {
+    let port = Port::reserve();
+    let failing = builder([url(&port)]).tls_provider(|_| async { Err("hunter2".into()) });
+    let error = outage(&failing.build().unwrap()).await.to_string();
+    assert!(error.contains("the TLS provider failed") && !error.contains("hunter2"), "{error}");
+}
+
+#[cfg(feature = "serde")]
+#[test]
+fn a_client_certificate_that_rustls_refuses_is_named_with_the_way_to_remake_it() {
+    let site = Site::new();
+    let refusal = || ClientBuilder::from_settings(site.settings()).build().unwrap_err().to_string();
+    // OpenSSL 3.2 and later make version 1 only when they are told to.
+    let help = Command::new("openssl").args(["req", "-help"]).output().unwrap();
+    let has_flag =
+        String::from_utf8_lossy(&[help.stdout, help.stderr].concat()).contains("-x509v1");
+    let sign = "x509 -req -in request -CA ca.crt -CAkey ca.key -out client.crt";
+    site.files.openssl("req -new -key client.key -subj /CN=client -out request");
+    site.files.openssl(match has_flag {
+        true => "req -x509v1 -config /dev/null -key client.key -subj /CN=client -out client.crt",
+        false => sign,
+    });
+    for part in [&site.files.path("client.crt"), "version 1", "extendedKeyUsage=clientAuth"] {
+        assert_says(refusal(), part);
+    }
+    assert!(!refusal().contains("peer"));
+
+    std::fs::write(site.files.path("advice"), "extendedKeyUsage=clientAuth").unwrap();
+    site.files.openssl(&format!("{sign} -extfile advice"));
+    let client = redfence::blocking::ClientBuilder::from_settings(site.settings()).build().unwrap();
+    client.mutex(NAME).lock_timeout(LONG / 4).unwrap().release().unwrap();
+
+    std::fs::write(site.files.path("client.key"), site.files.read("ca.key")).unwrap();
+    assert_says(refusal(), &site.files.path("client.key"));
 }

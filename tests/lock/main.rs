@@ -12,11 +12,13 @@ mod errors;
 mod load;
 mod loss;
 mod outage;
+mod parsers;
 mod prefixes;
 mod release;
 mod renewal;
 mod scripts;
 #[cfg(feature = "serde")]
+mod send;
 mod settings;
 mod stopping;
 mod tokens;

@@ -104,11 +104,11 @@ fn an_unknown_key_or_a_bad_value_is_named_and_no_password_is_shown() {
     let folder = Folder::new();
     for (line, cause) in [
         ("node = ['redis://:hunter2@a']", "unknown key \"node\"; the keys are nodes, "),
-        ("MaxTtl = '1s'", "write max_ttl"),
+        ("MaxTtl = '1s'", "max_ttl"),
         ("password = 'hunter2'", "password_file"),
         ("'redis://:hunter2@a' = 1", "unknown key"),
         ("[redfence]", "[heading]"),
-        ("ttl = '1s'\nmax_hold = '1s'\nmax-hold = '2s'", "max_hold is set twice"),
+        ("ttl = '1s'\nmax_hold = '1s'\nmax-hold = '2s'", "set twice"),
         ("max_ttl = 60", "max_ttl: write a number and a unit"),
         ("max_ttl = 'hunter2'", "max_ttl: write a number and a unit"),
         ("ttl = '5M'", "months"),
@@ -168,11 +168,11 @@ fn a_file_that_is_not_toml_gets_its_line_and_cause_but_no_quote() {
     assert_refused(folder.settings(utf16.collect::<Vec<_>>()), "save it as UTF-8");
     assert_refused(folder.settings("#".repeat(2 << 20)), "1 MiB");
     for (text, cause) in [
-        (CLEAN.replace("a:1\"", "a:1"), "a quote that is not closed"),
+        (CLEAN.replace("a:1\"", "a:1"), "is not valid TOML"),
         (CLEAN.replace("\"20s\"", "20s"), "line 7 (max_ttl)"),
         (CLEAN.replace('"', "\u{201d}"), "straight quotes"),
         (CLEAN.replace(" = ", "\u{a0}= "), "invisible"),
-        (format!("```toml\n{CLEAN}```\n"), "lines of backticks"),
+        (format!("```toml\n{CLEAN}```\n"), "line 1"),
         (CLEAN.replace("hunter2", "\\hunter2"), "single quotes"),
         (format!("{CLEAN}nodes = 'redis://:hunter2@a'"), "line 8 (nodes)"),
         ("nodes: [redis://:hunter2@a]".into(), "key = \"value\""),

@@ -21,7 +21,8 @@ pub struct Request<'a> {
 
 impl<'a> Request<'a> {
     pub fn new(client: &'a Client, options: &'a Options, args: &'a Lock) -> Self {
-        let ttl = args.ttl.unwrap_or(DEFAULT_TTL.min(options.max_ttl));
+        let ttl =
+            args.ttl.unwrap_or(DEFAULT_TTL.min(options.settings.max_ttl.unwrap_or(DEFAULT_TTL)));
         Self { client, prefix: options.prefix(), args, ttl }
     }
 

@@ -1,4 +1,4 @@
-//! `--config`: the file fills in what neither an option nor the environment has set.
+//! From options to the library's settings: those of `--config`, with the options laid over them.
 
 use clap::ArgMatches;
 use clap::parser::ValueSource;
@@ -8,50 +8,56 @@ use crate::args::{Lock, Options, Policy};
 use crate::exit::Failure;
 use crate::values;
 
-/// A switch that the environment turns off is set too, and so beats the file.
-fn fill<T>(matches: &ArgMatches, id: &str, option: &mut T, from_file: Option<impl Into<T>>) {
-    let is_unset = matches.value_source(id).is_none_or(|it| it == ValueSource::DefaultValue);
-    if let Some(value) = from_file.filter(|_| is_unset) {
-        *option = value.into();
-    }
-}
-
-/// For the keys that have the name and the type of their option.
-macro_rules! fill {
-    ($matches:expr, $options:expr, $file:expr, $($key:ident),*) => {
-        $(fill($matches, stringify!($key), &mut $options.$key, $file.$key.to_owned());)*
-    };
+/// `None` unless it was typed or is in the environment, which can also turn it off.
+fn switch(matches: &ArgMatches, id: &str) -> Option<bool> {
+    let is_given = matches.value_source(id).is_some_and(|it| it != ValueSource::DefaultValue);
+    is_given.then(|| matches.get_flag(id))
 }
 
 impl Options {
-    pub fn read_config(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
-        let Some(path) = &self.config else { return Ok(()) };
-        let file = Settings::from_file(values::path(path))?;
+    /// Lays the options over `file`. The result is in `self.settings`.
+    pub fn lay_over(&mut self, file: Settings, matches: &ArgMatches) {
+        let mut all = file;
+        let path = |given: &Option<std::path::PathBuf>| given.as_deref().map(values::path);
         // The two are one setting, so either of them beats both in the file.
-        if self.nodes.is_empty() && self.nodes_file.is_none() {
-            if !file.nodes.is_empty() && file.nodes_file.is_some() {
-                return Err(Failure::usage(
-                    "the config file has both nodes and nodes_file; keep one of them",
-                ));
-            }
-            (self.nodes, self.nodes_file) = (file.nodes.clone(), file.nodes_file.clone());
+        if !self.nodes.is_empty() || self.nodes_file.is_some() {
+            (all.nodes, all.nodes_file) = (self.nodes.clone(), path(&self.nodes_file));
         }
-        fill!(matches, self, file, password_file, prefix, verbatim, max_ttl, require_agreement);
-        fill!(matches, self, file, label, node_timeout, connect_timeout, drift);
-        fill!(matches, self, file, tls_ca, tls_cert, tls_key);
-        let policy = file.restart_policy.map(|policy| match policy {
-            RestartPolicy::Default => Policy::Default,
-            _ => Policy::Strict,
+        let policy = self.restart_policy.map(|policy| match policy {
+            Policy::Default => RestartPolicy::Default,
+            Policy::Strict => RestartPolicy::Strict,
         });
-        fill(matches, "restart_policy", &mut self.restart_policy, policy);
-        self.file = file;
-        Ok(())
+        all.password_file = path(&self.password_file).or(all.password_file);
+        all.tls_ca = path(&self.tls_ca).or(all.tls_ca);
+        all.tls_cert = path(&self.tls_cert).or(all.tls_cert);
+        all.tls_key = path(&self.tls_key).or(all.tls_key);
+        all.prefix = self.prefix.clone().or(all.prefix);
+        all.label = self.label.clone().or(all.label);
+        all.max_ttl = self.max_ttl.or(all.max_ttl);
+        all.restart_policy = policy.or(all.restart_policy);
+        all.node_timeout = self.node_timeout.or(all.node_timeout);
+        all.connect_timeout = self.connect_timeout.or(all.connect_timeout);
+        all.drift = self.drift.or(all.drift);
+        all.verbatim = switch(matches, "verbatim").or(all.verbatim);
+        all.require_agreement = switch(matches, "require_agreement").or(all.require_agreement);
+        // The main thread starts processes and writes to stderr, either of which can block.
+        all.dedicated_thread = Some(true);
+        all.renew_every = None;
+        self.settings = all;
+    }
+
+    pub fn config_file(&self) -> Result<Settings, Failure> {
+        let file = self.config.as_deref().map(|path| Settings::from_file(values::path(path)));
+        Ok(file.transpose()?.unwrap_or_default())
     }
 }
 
 impl Lock {
-    /// `matches` are the subcommand's.
+    /// Takes from `file` what no option has set. `matches` are the subcommand's.
     pub fn fill_from(&mut self, file: &Settings, matches: &ArgMatches) {
-        fill!(matches, self, file, ttl, fixed, max_hold, min_hold);
+        self.ttl = self.ttl.or(file.ttl);
+        self.fixed = switch(matches, "fixed").or(file.fixed).unwrap_or_default();
+        self.max_hold = self.max_hold.or(file.max_hold);
+        self.min_hold = self.min_hold.or(file.min_hold);
     }
 }

@@ -21,6 +21,8 @@ Examples:
 
 D is a duration with a unit, like 500ms, 30s or 1h30m.
 
+The lock is held until the command and all that it started in the background have ended (Linux).
+
 REDFENCE_TOKEN is a number that grows with each holder, so storage can refuse an earlier holder's
 writes. With --permits it grows for each permit, whose number, from 0, is in REDFENCE_PERMIT.
 

@@ -11,15 +11,14 @@ mod connect;
 mod durations;
 mod examples;
 mod exit;
-mod files;
 mod hold;
 mod inspect;
 mod leader;
 mod list;
-#[path = "../../config/marks.rs"]
-mod marks;
 mod obstacle;
 mod output;
+#[path = "../../config/plain.rs"]
+mod plain;
 mod run;
 mod status;
 mod values;

@@ -1,7 +1,7 @@
 //! The values of options, as people type them and as env files deliver them.
 
 use std::ffi::{OsStr, OsString};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::builder::{PossibleValue, TypedValueParser};
@@ -9,7 +9,7 @@ use clap::{Arg, Command};
 
 use crate::durations;
 use crate::exit::Failure;
-use crate::marks::{self, QUOTES, is_blank};
+use crate::plain::{self, is_blank, is_quote};
 
 const INSIST: &str = "If it is meant exactly so, add --verbatim or set REDFENCE_VERBATIM=1";
 
@@ -17,8 +17,7 @@ const INSIST: &str = "If it is meant exactly so, add --verbatim or set REDFENCE_
 pub fn tidy(text: &str) -> &str {
     let comment = [" #", "\t#"].iter().filter_map(|sign| text.find(sign)).min();
     let text = text[..comment.unwrap_or(text.len())].trim_matches(is_blank);
-    let inside =
-        QUOTES.iter().find_map(|&(open, close)| text.strip_prefix(open)?.strip_suffix(close));
+    let inside = text.strip_prefix(is_quote).and_then(|rest| rest.strip_suffix(is_quote));
     inside.unwrap_or(text).trim_matches(is_blank)
 }
 
@@ -44,13 +43,12 @@ impl<P: TypedValueParser> TypedValueParser for Tidy<P> {
 }
 
 /// A file may really have such a name, so the name as given comes first.
-pub fn path(given: &Path) -> &Path {
-    given.to_str().filter(|_| !given.exists()).map_or(given, |text| tidy(text).as_ref())
+pub fn path(given: &Path) -> PathBuf {
+    given.to_str().filter(|_| !given.exists()).map_or(given, |text| tidy(text).as_ref()).into()
 }
 
-pub fn drift(text: &str) -> Result<f64, &'static str> {
-    let factor = tidy(text).parse().ok().filter(|factor| (0.0..1.0).contains(factor));
-    factor.ok_or("write a number that is at least 0 and below 1, like 0.1 for 10%")
+pub fn drift(text: &str) -> Result<f64, String> {
+    durations::drift(tidy(text))
 }
 
 pub fn permits(text: &str) -> Result<u32, &'static str> {
@@ -71,19 +69,9 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
 
 /// Refuses a prefix or a name that would be another lock than the one that its writer sees.
 pub fn check_keys(prefix: &str, names: &[String]) -> Result<(), Failure> {
-    let on_prefix = marks::on_prefix(prefix).map(|mark| ("prefix", prefix, mark));
-    let on_name = || names.iter().find_map(|it| Some(("lock name", &**it, marks::on_name(it)?)));
-    let Some((what, text, mark)) = on_prefix.or_else(on_name) else { return Ok(()) };
-    Err(Failure::usage(format!(
-        "the {what} {} {mark}, so it would not exclude clients that have it clean. {INSIST}",
-        marks::shown(text)
-    )))
-}
-
-/// Refuses a `REDFENCE_LEAD` that an env file has marked, which others would read as the address.
-pub fn check_leader_value(value: &str) -> Result<(), Failure> {
-    let Some(mark) = marks::on_name(value) else { return Ok(()) };
-    Err(Failure::usage(format!("REDFENCE_LEAD {mark}. {INSIST}")))
+    plain::check_prefix(prefix)
+        .and_then(|()| names.iter().try_for_each(|name| plain::check_name("the lock name", name)))
+        .map_err(Failure::usage)
 }
 
 /// Refuses a variable that was meant as one of `known`, and would be passed over in silence.

@@ -1,4 +1,5 @@
-//! The library's warning that a granted lock may not be exclusive, passed on to stderr.
+//! The library's warnings that need a person, passed on to stderr: a granted lock that may not be
+//! exclusive, and a file of logins or certificates that can no longer be read.
 //!
 //! Its other events stay unprinted: a node that is down costs no safety, and cron mails every line.
 
@@ -19,10 +20,10 @@ struct Warnings;
 
 impl Subscriber for Warnings {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        metadata.name() == "view_not_met"
+        ["view_not_met", "file_is_stale"].contains(&metadata.name())
     }
 
-    /// The library reports this one from a thread of its own, so a full stderr delays no renewal.
+    /// The library reports these off the task that renews, so a full stderr delays no renewal.
     fn event(&self, event: &Event<'_>) {
         event.record(&mut |_: &Field, message: &dyn Debug| say(&format!("warning: {message:?}")));
     }

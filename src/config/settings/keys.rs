@@ -1,9 +1,13 @@
-//! The keys of the settings, and what each takes. No error here quotes a value.
+//! The keys of the settings, and what each takes.
+//!
+//! serde's own error for a wrong type quotes the value, and a parser adds the line of the file.
+//! Either may hold a password. So any value is accepted first, and judged after the parser is done.
 
 use super::Settings;
-use super::value::Value;
-use crate::config::{RestartPolicy, durations, marks, parse_lists};
-use serde::{Deserialize, Deserializer};
+use crate::config::{RestartPolicy, durations, parse_lists, plain};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -12,120 +16,105 @@ const LONGEST_KEY: usize = 40;
 
 /// On failure, what to write instead.
 type Read<T> = Result<T, String>;
-type Setter = fn(&mut Settings, Value) -> Read<()>;
 
+#[derive(Deserialize)]
+#[serde(untagged)]
+pub(super) enum Unchecked {
+    Table(Box<Keys>),
+    Other(IgnoredAny),
+}
+
+/// It has no `Debug`, as it may hold a password.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Value {
+    Bool(bool),
+    Number(f64),
+    Text(String),
+    List(Vec<String>),
+    Other(IgnoredAny),
+}
+
+/// Each key, with its spelling as an option, and the function that reads its value.
 macro_rules! keys {
-    ($($key:ident: $read:expr,)*) => {
-        &[$((stringify!($key), |settings, value| {
-            settings.$key = $read(value)?.into();
-            Ok(())
-        })),*]
+    ($($key:ident $(or $option:literal)?: $read:ident,)*) => {
+        pub(super) const KEYS: &[&str] = &[$(stringify!($key)),*];
+
+        #[derive(Deserialize)]
+        pub(super) struct Keys {
+            $($(#[serde(alias = $option)])? $key: Option<Value>,)*
+            #[serde(flatten)]
+            unknown: BTreeMap<String, IgnoredAny>,
+        }
+
+        impl Keys {
+            fn read(self) -> Read<Settings> {
+                let mut settings = Settings::default();
+                $(if let Some(value) = self.$key {
+                    let refuse = |fault| format!("bad value for {}: {fault}", stringify!($key));
+                    settings.$key = $read(value).map_err(refuse)?.into();
+                })*
+                Ok(settings)
+            }
+        }
     };
 }
 
-const KEYS: &[(&str, Setter)] = keys! {
+keys! {
     nodes: nodes,
-    nodes_file: path,
-    password_file: path,
+    nodes_file or "nodes-file": path,
+    password_file or "password-file": path,
     prefix: text,
     verbatim: switch,
-    max_ttl: duration,
-    restart_policy: policy,
-    require_agreement: switch,
+    max_ttl or "max-ttl": duration,
+    restart_policy or "restart-policy": policy,
+    require_agreement or "require-agreement": switch,
     label: text,
-    share_process: switch,
-    node_timeout: timeout,
-    connect_timeout: timeout,
+    share_process or "share-process": switch,
+    node_timeout or "node-timeout": timeout,
+    connect_timeout or "connect-timeout": timeout,
     drift: factor,
-    drift_margin: duration,
-    dedicated_thread: switch,
-    tls_ca: path,
-    tls_cert: path,
-    tls_key: path,
+    drift_margin or "drift-margin": duration,
+    dedicated_thread or "dedicated-thread": switch,
+    tls_ca or "tls-ca": path,
+    tls_cert or "tls-cert": path,
+    tls_key or "tls-key": path,
     ttl: duration,
     fixed: switch,
-    max_hold: duration,
-    min_hold: duration,
-    renew_every: duration,
-};
-
-impl<'de> Deserialize<'de> for Settings {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        // Judged after the parser has finished, so that it has no line of the file to add.
-        Self::from_value(Value::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-    }
+    max_hold or "max-hold": duration,
+    min_hold or "min-hold": duration,
+    renew_every or "renew-every": duration,
 }
 
-impl Settings {
-    pub(super) fn from_value(value: Value) -> Read<Self> {
-        let Value::Table(entries) = value else {
-            return Err(format!(
-                "redfence's settings must be a table with keys such as nodes, not {}",
-                value.what()
-            ));
+impl TryFrom<Unchecked> for Settings {
+    type Error = String;
+
+    fn try_from(unchecked: Unchecked) -> Read<Self> {
+        let Unchecked::Table(keys) = unchecked else {
+            return Err("redfence's settings must be a table in which no key is set twice".into());
         };
-        let (mut settings, mut seen) = (Self::default(), Vec::new());
-        for (key, value) in entries {
-            let Value::Text(key) = key else {
-                return Err(format!("a key of the settings must be text, not {}", key.what()));
-            };
-            let &(key, set) = find(&key).ok_or_else(|| unknown(&key, &value))?;
-            if seen.contains(&key) {
-                return Err(format!("{key} is set twice; keep one"));
-            }
-            seen.push(key);
-            if !matches!(value, Value::Null) {
-                set(&mut settings, value)
-                    .map_err(|fault| format!("bad value for {key}: {fault}"))?;
-            }
-        }
-        Ok(settings)
+        let Some(unknown) = keys.unknown.keys().next() else { return keys.read() };
+        let shown = match unknown.chars().count() <= LONGEST_KEY {
+            true => plain::shown(unknown),
+            false => format!("of {} bytes", unknown.len()),
+        };
+        Err(format!("unknown key {shown}; the keys are {}, under no [heading]", KEYS.join(", ")))
     }
-}
-
-/// `max-ttl`, as the option is typed, is the same key as `max_ttl`.
-pub(super) fn find(key: &str) -> Option<&'static (&'static str, Setter)> {
-    let key = key.replace('-', "_");
-    KEYS.iter().find(|(name, _)| *name == key)
-}
-
-fn unknown(key: &str, value: &Value) -> String {
-    let letters = |text: &str| text.to_lowercase().replace(|c: char| !c.is_alphanumeric(), "");
-    let plain = letters(key);
-    let mut names = KEYS.iter().map(|(name, _)| *name);
-    let all = names.clone().collect::<Vec<_>>().join(", ");
-    let meant = names.find(|name| letters(name) == plain.trim_start_matches("redfence"));
-    let advice = match (meant, plain.as_str(), value) {
-        (Some(name), ..) => format!("write {name}"),
-        (_, "keyprefix", _) => "write prefix".to_owned(),
-        (_, "password" | "pass" | "user" | "username", _) => {
-            "put the login in each node's URL, or set password_file".to_owned()
-        }
-        (.., Value::Table(_)) => "the keys go at the top, under no [heading]".to_owned(),
-        _ => format!("the keys are {all}"),
-    };
-    let shown = match key.chars().count() <= LONGEST_KEY {
-        true => marks::shown(key),
-        false => format!("of {} bytes", key.len()),
-    };
-    format!("unknown key {shown}; {advice}")
 }
 
 fn nodes(value: Value) -> Read<Vec<String>> {
     let lists = match value {
-        Value::List(items) => items.into_iter().map(text).collect(),
-        one => text(one).map(|list| vec![list]),
+        Value::List(lists) => lists,
+        Value::Text(list) => vec![list],
+        _ => return Err("write a list of addresses, like [\"a:6379\", \"b:6379\"]".into()),
     };
-    let lists = lists.map_err(|_| "write a list of addresses, like [\"a:6379\", \"b:6379\"]")?;
     parse_lists(&lists).map_err(|error| error.to_string())?;
     Ok(lists)
 }
 
 fn text(value: Value) -> Read<String> {
-    match value {
-        Value::Text(text) => Ok(text),
-        other => Err(format!("write text in quotes, not {}", other.what())),
-    }
+    let Value::Text(text) = value else { return Err("write text in quotes".into()) };
+    Ok(text)
 }
 
 fn path(value: Value) -> Read<PathBuf> {
@@ -133,21 +122,23 @@ fn path(value: Value) -> Read<PathBuf> {
         path if path.is_empty() => Err("it is empty; name a file, or leave the key out".into()),
         // In double quotes, the `\n` of `C:\nodes.txt` is a line end.
         path if path.contains(char::is_control) => {
-            Err("it has a control character; write the path of a file, with / in place of \\"
-                .into())
+            Err("it has a control character; write the path with / in place of \\".into())
         }
         path => Ok(path.into()),
     }
 }
 
-/// Text is taken too, here and for numbers, as environment variables have no other type.
-fn switch(value: Value) -> Read<bool> {
-    let word = match value {
-        Value::Bool(switch) => return Ok(switch),
+/// Switches and numbers may be text, as environment variables have no other type.
+fn word(value: Value) -> String {
+    match value {
+        Value::Bool(switch) => switch.to_string(),
         Value::Number(number) => number.to_string(),
-        other => text(other).unwrap_or_default().trim().to_ascii_lowercase(),
-    };
-    match word.as_str() {
+        other => text(other).unwrap_or_default().trim().to_owned(),
+    }
+}
+
+fn switch(value: Value) -> Read<bool> {
+    match word(value).to_ascii_lowercase().as_str() {
         "true" | "yes" | "on" | "1" => Ok(true),
         "false" | "no" | "off" | "0" => Ok(false),
         _ => Err("write true or false".into()),
@@ -155,15 +146,9 @@ fn switch(value: Value) -> Read<bool> {
 }
 
 fn factor(value: Value) -> Read<f64> {
-    let number = match value {
-        Value::Number(number) => Some(number),
-        other => text(other).ok().and_then(|text| text.trim().parse().ok()),
-    };
-    let factor = number.filter(|factor| (0.0..1.0).contains(factor));
-    factor.ok_or_else(|| "write a number that is at least 0 and below 1, like 0.1 for 10%".into())
+    durations::drift(&word(value))
 }
 
-/// A bare number gets the advice for text without a unit, since it could be in any.
 fn duration(value: Value) -> Read<Duration> {
     durations::duration(text(value).unwrap_or_default().trim())
 }

@@ -1,15 +1,13 @@
 //! A client's settings as data, under the names of the command line's options.
 
-mod files;
 mod keys;
 mod logins;
 #[cfg(feature = "toml")]
 mod toml_file;
-mod value;
 
 pub(crate) use logins::LoginFile;
 
-use super::{Endpoint, RestartPolicy, TlsSettings, marks, parse_lists};
+use super::{Endpoint, RestartPolicy, TlsSettings, files, parse_lists, plain};
 use crate::error::{Error, Result};
 use crate::lease::Lease;
 use std::fmt;
@@ -39,7 +37,8 @@ use std::time::Duration;
 /// An unknown key or a bad value is an error that names the key and does not quote the value, and
 /// `Debug` shows no password. A parser's own errors can: those of the `toml` crate quote the file.
 /// So read TOML with `Settings::from_file`, or keep the password in `password_file`.
-#[derive(Clone, Default, PartialEq)]
+#[derive(Clone, Default, PartialEq, serde::Deserialize)]
+#[serde(try_from = "keys::Unchecked")]
 #[non_exhaustive]
 pub struct Settings {
     /// The nodes, as [`Client::builder`](crate::Client::builder) takes them: a list, or one string.
@@ -52,8 +51,7 @@ pub struct Settings {
     pub password_file: Option<PathBuf>,
     /// See [`key_prefix`](crate::ClientBuilder::key_prefix).
     pub prefix: Option<String>,
-    /// Accepts a prefix with quotes, invisible characters or an unexpanded `${VARIABLE}`. Such a
-    /// prefix is otherwise refused, as it would not exclude clients that have it clean.
+    /// See [`verbatim`](crate::ClientBuilder::verbatim).
     pub verbatim: Option<bool>,
     /// See [`max_ttl`](crate::ClientBuilder::max_ttl).
     pub max_ttl: Option<Duration>,
@@ -75,7 +73,8 @@ pub struct Settings {
     pub drift_margin: Option<Duration>,
     /// See [`dedicated_thread`](crate::ClientBuilder::dedicated_thread).
     pub dedicated_thread: Option<bool>,
-    /// A PEM file of certificates to trust instead of the system's roots.
+    /// A PEM file of certificates to trust instead of the system's roots. It is read again at each
+    /// connect, and so are the next two.
     pub tls_ca: Option<PathBuf>,
     /// A PEM file with the client's certificate chain.
     pub tls_cert: Option<PathBuf>,
@@ -100,24 +99,12 @@ impl Settings {
             Some(_) if !self.nodes.is_empty() => {
                 Err(Error::invalid("both nodes and nodes_file are set; keep one of them"))
             }
-            Some(path) => files::read_nodes(path),
+            Some(path) => logins::read_nodes(path),
             None if self.nodes.is_empty() => Err(Error::invalid(
                 "the settings have no nodes; set nodes or nodes_file, as in \
                  nodes = [\"a:6379\", \"b:6379\", \"c:6379\"]",
             )),
             None => parse_lists(&self.nodes),
-        }
-    }
-
-    pub(crate) fn checked_prefix(&self) -> Result<String> {
-        let prefix = self.prefix.clone().unwrap_or_default();
-        match marks::on_prefix(&prefix).filter(|_| self.verbatim != Some(true)) {
-            Some(mark) => Err(Error::invalid(format!(
-                "the prefix {} {mark}, so it would not exclude clients that have it clean; if it \
-                 is meant exactly so, set verbatim = true",
-                marks::shown(&prefix)
-            ))),
-            None => Ok(prefix),
         }
     }
 
@@ -131,24 +118,30 @@ impl Settings {
         Some(lease).filter(|_| self.ttl.is_some() || lease != default)
     }
 
+    #[cfg(feature = "tls")]
     pub(crate) fn tls(&self) -> Result<TlsSettings> {
-        if !cfg!(feature = "tls") && (self.tls_ca.is_some() || self.tls_cert.is_some()) {
-            return Err(Error::invalid("tls_ca and tls_cert need redfence's `tls` feature"));
-        }
-        let roots = self.tls_ca.as_ref().map(|path| files::read("tls_ca", path)).transpose()?;
+        use super::{Certificates, Pem};
+        let roots = self.tls_ca.as_ref().map(|path| Pem::read("tls_ca", path)).transpose()?;
         let identity = match (&self.tls_cert, &self.tls_key) {
             (Some(chain), Some(key)) => {
-                Some((files::read("tls_cert", chain)?, files::read("tls_key", key)?))
+                Some((Pem::read("tls_cert", chain)?, Pem::read("tls_key", key)?))
             }
             (None, None) => None,
-            _ => return Err(Error::invalid("tls_cert and tls_key need each other; set both")),
+            _ => {
+                let fault = "tls_cert and tls_key (--tls-cert and --tls-key) need each other";
+                return Err(Error::invalid(fault));
+            }
         };
-        Ok(TlsSettings { roots: roots.map(String::into_bytes), identity: identity.map(as_bytes) })
+        Ok(TlsSettings { given: Certificates { roots, identity }, provider: None })
     }
-}
 
-fn as_bytes((chain, key): (String, String)) -> (Vec<u8>, Vec<u8>) {
-    (chain.into_bytes(), key.into_bytes())
+    #[cfg(not(feature = "tls"))]
+    pub(crate) fn tls(&self) -> Result<TlsSettings> {
+        match (&self.tls_ca, &self.tls_cert, &self.tls_key) {
+            (None, None, None) => Ok(TlsSettings::default()),
+            _ => Err(Error::invalid("tls_ca, tls_cert and tls_key need redfence's `tls` feature")),
+        }
+    }
 }
 
 /// Shows the nodes by address alone, and of a file that holds a secret only whether it is set.
@@ -170,7 +163,7 @@ impl fmt::Debug for Settings {
         ];
         let paths = paths.map(|(key, path)| (key, path.as_ref().map(|it| files::shown(key, it))));
         let texts = [("prefix", &self.prefix), ("label", &self.label)];
-        let texts = texts.map(|(key, text)| (key, text.as_deref().map(marks::shown)));
+        let texts = texts.map(|(key, text)| (key, text.as_deref().map(plain::shown)));
         for (key, text) in paths.into_iter().chain(texts) {
             if let Some(text) = text {
                 all.field(key, &format_args!("{text}"));

@@ -1,7 +1,8 @@
 //! Settings from a TOML file, with errors that do not quote it.
 
-use super::{Settings, files, keys};
-use crate::config::marks::{is_invisible, is_quote};
+use super::Settings;
+use super::keys::{KEYS, Unchecked};
+use crate::config::files;
 use crate::error::{Error, Result};
 use std::path::Path;
 
@@ -27,8 +28,8 @@ impl Settings {
     pub fn from_file(path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();
         let text = files::read(WHAT, path)?;
-        let value = toml::from_str(&text).map_err(|error| syntax_fault(&text, &error));
-        let mut settings = value.and_then(Self::from_value).map_err(|fault| {
+        let value = toml::from_str::<Unchecked>(&text).map_err(|error| syntax_fault(&text, &error));
+        let mut settings = value.and_then(Self::try_from).map_err(|fault| {
             Error::invalid(format!("in {WHAT} {}: {fault}", files::shown(WHAT, path)))
         })?;
         let Self { nodes_file, password_file, tls_ca, tls_cert, tls_key, .. } = &mut settings;
@@ -47,24 +48,12 @@ fn syntax_fault(text: &str, error: &toml::de::Error) -> String {
     };
     let index = before.matches('\n').count();
     let line = text.lines().nth(index).unwrap_or_default();
-    let key = line.split(['=', ':']).next().and_then(|key| keys::find(key.trim()));
-    let key = key.map(|(key, _)| format!(" ({key})")).unwrap_or_default();
-    let is_unseen = |c: char| {
-        is_invisible(c) || ((c.is_whitespace() || c.is_control()) && !matches!(c, ' ' | '\t'))
-    };
-    let has_open_quote = |line: &str| line.matches('"').count() % 2 == 1;
-    let advice = if line.contains(is_unseen) {
-        "it has an invisible character; type it anew, and save the file as UTF-8 with LF or CRLF"
-    } else if line.trim_start().starts_with("```") {
-        "remove the lines of backticks, which were copied with it from a page"
-    } else if line.contains(|c| is_quote(c) && !matches!(c, '"' | '\'')) {
-        "write straight quotes, not typographic ones"
-    } else if line.contains('\\') {
-        "put text that has a backslash in single quotes"
-    } else if text.lines().skip(index.saturating_sub(1)).take(2).any(has_open_quote) {
-        "look for a quote that is not closed, there or on the line before"
-    } else {
-        "write key = \"value\", with text and durations in quotes, and # before a comment"
-    };
-    format!("line {}{key} is not valid TOML: {}; {advice}", index + 1, error.message())
+    let key = line.split(['=', ':']).next().map(str::trim).filter(|key| KEYS.contains(key));
+    let key = key.map(|key| format!(" ({key})")).unwrap_or_default();
+    format!(
+        "line {}{key} is not valid TOML: {}; write key = \"value\", with text and durations in \
+         straight quotes (single quotes if there is a backslash), and no invisible characters",
+        index + 1,
+        error.message()
+    )
 }

@@ -66,7 +66,7 @@ impl Store {
     /// URL without TLS, are [`Error::InvalidInput`].
     #[cfg(feature = "tls")]
     pub fn tls_roots(self, pem: impl AsRef<[u8]>) -> Result<Self, Error> {
-        self.with_tls(|tls| tls.roots = Some(pem.as_ref().to_vec()))
+        self.with_tls(|tls| tls.given = tls.given.clone().roots(pem))
     }
 
     /// Shows the server this certificate chain, with its private key, both in PEM form. It fails
@@ -77,7 +77,20 @@ impl Store {
         chain: impl AsRef<[u8]>,
         key: impl AsRef<[u8]>,
     ) -> Result<Self, Error> {
-        self.with_tls(|tls| tls.identity = Some((chain.as_ref().to_vec(), key.as_ref().to_vec())))
+        self.with_tls(|tls| tls.given = tls.given.clone().client(chain, key))
+    }
+
+    /// Asks `provider` for the certificates at each connect, as
+    /// [`ClientBuilder::tls_provider`](crate::ClientBuilder::tls_provider) does. A URL without TLS
+    /// is [`Error::InvalidInput`].
+    #[cfg(feature = "tls")]
+    pub fn tls_provider<P, F>(self, provider: P) -> Result<Self, Error>
+    where
+        P: Fn(String) -> F + Send + Sync + 'static,
+        F: Future<Output = Result<crate::Certificates, Box<dyn std::error::Error + Send + Sync>>>,
+        F: Send + 'static,
+    {
+        self.with_tls(|tls| tls.provider = Some(Provider::new(provider)))
     }
 
     #[cfg(feature = "tls")]

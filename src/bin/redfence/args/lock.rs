@@ -18,7 +18,10 @@ pub struct Run {
     #[arg(long, env = "REDFENCE_KILL_AFTER", value_name = "D", default_value = "2s")]
     #[arg(value_parser = duration)]
     pub kill_after: Duration,
-    /// Keep the lock until all that the command started has ended too (Linux)
+    /// Release when the command ends, and let what it started run on without the lock, as a daemon
+    #[arg(long, env = "REDFENCE_LEAVE_CHILDREN", value_parser = Tidy(BoolishValueParser::new()))]
+    pub leave_children: bool,
+    /// Keep the lock until all that the command started has ended too (Linux); this is the default
     #[arg(long, env = "REDFENCE_HOLD_FOR_CHILDREN", value_parser = Tidy(BoolishValueParser::new()))]
     pub hold_for_children: bool,
     /// Run as given, without a shell, with the fencing token in REDFENCE_TOKEN
@@ -73,6 +76,15 @@ pub struct Lock {
     /// The lock; several names are taken all or nothing
     #[arg(required = true, value_name = "NAME", value_parser = lock_name)]
     pub names: Vec<String>,
+}
+
+impl Run {
+    pub(super) fn settle(&mut self, matches: &ArgMatches) -> Result<(), Failure> {
+        if self.leave_children && self.hold_for_children {
+            self.leave_children = first_wins(matches, "leave_children", "hold_for_children")?;
+        }
+        Ok(())
+    }
 }
 
 impl Lock {

@@ -11,7 +11,7 @@ use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Sub
 
 use crate::examples;
 use crate::exit::Failure;
-use crate::marks::may_hold_password;
+use crate::plain::{self, may_hold_password};
 use crate::values::{self, tidy};
 pub use lock::{Hold, Lock, Run};
 pub use options::{Options, Policy};
@@ -136,22 +136,28 @@ impl Cli {
                 options.nodes.clear();
             }
         }
-        if !matches!(cli.action, Action::Completions { .. }) {
-            options.read_config(&matches)?;
+        if matches!(cli.action, Action::Completions { .. }) {
+            return Ok(cli);
         }
+        options.lay_over(options.config_file()?, &matches);
+        let verbatim = options.settings.verbatim == Some(true);
         if let Action::Run(Run { lock, .. }) | Action::Hold(Hold { lock, .. }) = &mut cli.action
             && let Some((_, matches)) = matches.subcommand()
         {
-            lock.fill_from(&options.file, matches);
+            lock.fill_from(&options.settings, matches);
             lock.settle(matches)?;
-            if !options.verbatim && !typed(matches, "lead") {
-                lock.lead.as_deref().map_or(Ok(()), values::check_leader_value)?;
+            if let Some(value) = lock.lead.as_ref().filter(|_| !verbatim && !typed(matches, "lead"))
+            {
+                plain::check_name("REDFENCE_LEAD", value).map_err(Failure::usage)?;
             }
             if typed(matches, "nodes") && list_ran_into_names(&options.nodes, &lock.names) {
                 return Err(Failure::usage(format!("the first name looks like a node: {QUOTE}")));
             }
         }
-        if !cli.options.verbatim && !matches!(cli.action, Action::Completions { .. }) {
+        if let (Action::Run(run), Some((_, matches))) = (&mut cli.action, matches.subcommand()) {
+            run.settle(matches)?;
+        }
+        if !verbatim {
             values::check_variable_names(&variables)?;
             values::check_keys(cli.options.prefix(), cli.action.names())?;
         }

@@ -33,23 +33,24 @@ pub struct Options {
     #[arg(help_heading = SHARED)]
     pub prefix: Option<String>,
     /// The longest --ttl of any client, and so how long a restarted node grants no lock
-    #[arg(long, global = true, env = "REDFENCE_MAX_TTL", value_name = "D", default_value = "60s")]
+    /// [default: 60s]
+    #[arg(long, global = true, env = "REDFENCE_MAX_TTL", value_name = "D")]
     #[arg(value_parser = duration)]
     #[arg(help_heading = SHARED)]
-    pub max_ttl: Duration,
+    pub max_ttl: Option<Duration>,
     /// With strict, even new nodes grant no lock for --max-ttl, and nodes that may evict keys never do
     #[arg(long, global = true, env = "REDFENCE_RESTART_POLICY", value_name = "POLICY")]
-    #[arg(default_value = "default", ignore_case = true)]
+    #[arg(ignore_case = true)]
     #[arg(value_parser = Tidy(EnumValueParser::<Policy>::new()))]
     #[arg(help_heading = SHARED)]
-    pub restart_policy: Policy,
+    pub restart_policy: Option<Policy>,
     /// A TOML file of these options, as in max_ttl = "60s"; options and variables beat it
     #[arg(long, global = true, env = "REDFENCE_CONFIG", hide_env_values = true)]
     #[arg(value_name = "FILE")]
     pub config: Option<PathBuf>,
-    /// What that file says.
+    /// That file, with the options laid over it.
     #[arg(skip)]
-    pub file: Settings,
+    pub settings: Settings,
     /// What inspect and list show beside this client's locks, such as the job's name
     #[arg(long, global = true, env = "REDFENCE_LABEL", value_name = "TEXT")]
     pub label: Option<String>,
@@ -98,6 +99,6 @@ pub enum Policy {
 
 impl Options {
     pub fn prefix(&self) -> &str {
-        self.prefix.as_deref().unwrap_or_default()
+        self.settings.prefix.as_deref().unwrap_or_default()
     }
 }

@@ -81,7 +81,7 @@ impl Family {
         members
     }
 
-    fn eldest(&self) -> Vec<Pid> {
+    pub fn eldest(&self) -> Vec<Pid> {
         if !process::is_visible() {
             return Vec::new();
         }

@@ -148,6 +148,11 @@ impl Job {
         cfg!(target_os = "linux") && !self.all_ended && !self.cut_short
     }
 
+    /// What an ended command has left, without their own children.
+    pub fn children(&self) -> Vec<Pid> {
+        self.family.eldest()
+    }
+
     /// From here on Ctrl-C reaches redfence, which can pass it on to any group.
     pub fn take_terminal_back(&mut self) {
         self.terminal = None;

@@ -24,6 +24,8 @@ use signals::Signals;
 pub const TICK: Duration = Duration::from_millis(200);
 /// How long killed processes are waited for. One stuck in the kernel runs no more of its code.
 const KILL_WAIT: Duration = Duration::from_secs(1);
+/// How long the command's children may outlast it before redfence says that it waits for them.
+const STRAGGLE: Duration = Duration::from_millis(100);
 /// The pause between rounds of KILL.
 const KILL_AGAIN: Duration = Duration::from_millis(1);
 
@@ -51,7 +53,7 @@ pub async fn run(client: &Client, options: &Options, args: &Run) -> Result<u8, F
         return Err(request.too_late());
     }
     let mut job = Job::start(&args.command, guardian, deadline)?;
-    let ending = supervise(&mut job, &guard, &mut signals, &timing, args.hold_for_children).await;
+    let ending = supervise(&mut job, &guard, &mut signals, &timing, args).await;
     let lost = |cause: &str| format!("lost {}: {cause}", acquire::quoted(names));
     let status = match ending {
         Ending::Exited(status) => status,
@@ -113,19 +115,26 @@ async fn supervise(
     guard: &Guard,
     signals: &mut Signals,
     timing: &Timing,
-    hold_for_children: bool,
+    args: &Run,
 ) -> Ending {
     let mut lost = std::pin::pin!(guard.lost());
+    let (mut ended, mut said) = (None, args.hold_for_children);
     loop {
         if let Some(status) = job.poll() {
             // Past the deadline, it may have been the guardian that ended it.
             if job.time_left().is_zero() {
                 return Ending::RunningOut;
             }
-            if !(hold_for_children && job.has_left_children()) {
+            if args.leave_children || !job.has_left_children() {
                 return Ending::Exited(status);
             }
             job.take_terminal_back();
+            if !said && clock() >= *ended.get_or_insert_with(clock) + STRAGGLE {
+                said = true;
+                // On a thread, since a full stderr must not keep renewals from the guardian.
+                let note = waiting_for(job, args);
+                let _ = std::thread::Builder::new().spawn(move || say(&note));
+            }
         }
         job.extend(timing.deadline(guard));
         let until_term = job.time_left().saturating_sub(timing.grace);
@@ -140,4 +149,18 @@ async fn supervise(
             () = tokio::time::sleep(TICK.min(until_term / 2)) => {}
         }
     }
+}
+
+fn waiting_for(job: &Job, args: &Run) -> String {
+    const SHOWN: usize = 5;
+    let children = job.children();
+    let shown: Vec<_> = children.iter().take(SHOWN).map(|pid| format!("pid {pid}")).collect();
+    let more = if children.len() > SHOWN { " and more" } else { "" };
+    let which =
+        if shown.is_empty() { String::new() } else { format!(" ({}{more})", shown.join(", ")) };
+    format!(
+        "the command has ended, but {} stays held until its background children end{which}; to \
+         start a daemon, add --leave-children",
+        acquire::quoted(&args.lock.names)
+    )
 }
