@@ -114,7 +114,7 @@ fn options_come_from_the_environment_and_typed_ones_win() {
 
 #[test]
 fn help_has_examples_and_shells_get_completions() {
-    for action in " run hold leader status inspect list unlock completions".split(' ') {
+    for action in " run hold leader status inspect list unlock up print completions".split(' ') {
         let help = bare(&format!("{action} --help")).end().expect(0, "").stdout;
         assert!(help.contains("Examples:") && !help.contains("__guardian"), "{help}");
     }

@@ -258,6 +258,34 @@ fn the_manual_lists_exactly_the_metrics_that_exist() {
     assert_eq!(listed, *metrics.described.lock().unwrap());
 }
 
+#[test]
+fn the_alerts_name_only_metrics_and_labels_that_exist() {
+    let metrics = Metrics::default();
+    metrics::with_local_recorder(&metrics, || {
+        Client::builder([harness::Port::reserve().url()]).build().unwrap()
+    });
+    let (rules, manual) =
+        (include_str!("../../docs/alerts.yml"), include_str!("../../docs/monitoring.md"));
+    let described = metrics.described.lock().unwrap();
+    let uses: Vec<_> = rules.match_indices("redfence_").map(|(at, _)| &rules[at..]).collect();
+    assert!(uses.len() >= rules.matches("- alert:").count() && !uses.is_empty());
+    for text in uses {
+        let (name, rest) =
+            text.split_at(text.find(|c: char| c != '_' && !c.is_alphanumeric()).unwrap());
+        let name = name.trim_end_matches("_bucket");
+        assert!(described.contains(name), "there is no metric {name}");
+        let Some((selector, _)) = rest.strip_prefix('{').and_then(|it| it.split_once('}')) else {
+            continue;
+        };
+        let row = manual.lines().find(|row| row.starts_with(&format!("| `{name}`"))).unwrap();
+        let (label, values) = selector.split_once('=').unwrap();
+        assert!(row.contains(&format!("`{label}`")), "{name} has no label {label}");
+        for value in values.trim_matches(['~', '"']).split('|') {
+            assert!(manual.contains(&format!("`{value}`")), "{label} is never {value}");
+        }
+    }
+}
+
 #[tokio::test]
 async fn a_slew_and_a_leap_are_each_one_line_and_one_count() {
     let specs = [Spec::new().clock_rate(1.08), Spec::new().movable_clock(), Spec::new()];

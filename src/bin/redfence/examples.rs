@@ -83,6 +83,20 @@ Examples:
 
 Exit status: 0 if it was unlocked or free, 75 if another owner has it, 69 if too few nodes answer";
 
+pub const UP: &str = "\
+Examples:
+  redfence up                                          # until Ctrl-C
+  redfence --config redfence.toml run job -- ./job     # in another terminal
+
+It needs redis-server or valkey-server. The nodes listen on 127.0.0.1, and keep nothing on disk.";
+
+pub const PRINT: &str = "\
+Examples:
+  redfence print fence-sql | psql shop
+  redfence print acl --prefix shop:        # put your own password in place of PASSWORD
+  redfence print alerts > redfence.rules.yml
+  redfence print man | man -l -";
+
 pub const COMPLETIONS: &str = "\
 Examples:
   redfence completions bash > /etc/bash_completion.d/redfence";

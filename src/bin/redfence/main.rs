@@ -19,8 +19,10 @@ mod obstacle;
 mod output;
 #[path = "../../config/plain.rs"]
 mod plain;
+mod print;
 mod run;
 mod status;
+mod up;
 mod values;
 mod warnings;
 
@@ -88,6 +90,8 @@ async fn perform(Cli { options, action }: Cli) -> Result<u8, Failure> {
                 .with_client(async |c| inspect::unlock(c, &name, if_owner.as_deref()).await)
                 .await
         }
+        Action::Up { count } => up::up(&options, count).await,
+        Action::Print { document } => print::print(document, options.prefix()),
         Action::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "redfence", &mut script);

@@ -12,6 +12,7 @@ use clap::{Arg, ArgMatches, Command, CommandFactory, FromArgMatches, Parser, Sub
 use crate::examples;
 use crate::exit::Failure;
 use crate::plain::{self, may_hold_password};
+use crate::print::Document;
 use crate::values::{self, tidy};
 pub use lock::{Hold, Lock, Run};
 pub use options::{Options, Policy};
@@ -97,6 +98,21 @@ pub enum Action {
         #[arg(value_parser = lock_name)]
         name: String,
     },
+    /// Start nodes on this machine for development, and write their settings to --config
+    /// [default: redfence.toml]
+    #[command(after_help = examples::UP)]
+    Up {
+        /// How many nodes
+        #[arg(long, value_name = "N", default_value = "5")]
+        #[arg(value_parser = clap::value_parser!(u8).range(1..=64))]
+        count: u8,
+    },
+    /// Print the fence's SQL, the nodes' ACL, the alerts or the manual page
+    #[command(after_help = examples::PRINT)]
+    Print {
+        /// What to print
+        document: Document,
+    },
     /// Print a shell's completion script
     #[command(after_help = examples::COMPLETIONS)]
     Completions {
@@ -113,7 +129,7 @@ impl Action {
                 std::slice::from_ref(name)
             }
             Self::List { name_prefix, .. } => name_prefix.as_slice(),
-            Self::Status { .. } | Self::Completions { .. } => &[],
+            _ => &[],
         }
     }
 }
@@ -136,10 +152,13 @@ impl Cli {
                 options.nodes.clear();
             }
         }
-        if matches!(cli.action, Action::Completions { .. }) {
-            return Ok(cli);
-        }
-        options.lay_over(options.config_file()?, &matches);
+        let file = match cli.action {
+            Action::Up { .. } => redfence::Settings::default(),
+            Action::Print { document: Document::Acl } => options.config_file()?,
+            Action::Print { .. } | Action::Completions { .. } => return Ok(cli),
+            _ => options.config_file()?,
+        };
+        options.lay_over(file, &matches);
         let verbatim = options.settings.verbatim == Some(true);
         if let Action::Run(Run { lock, .. }) | Action::Hold(Hold { lock, .. }) = &mut cli.action
             && let Some((_, matches)) = matches.subcommand()

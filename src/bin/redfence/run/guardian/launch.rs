@@ -1,6 +1,7 @@
 //! The command's process before it becomes the command. As a program of its own, it can do between
 //! `fork` and `exec` what would otherwise take `unsafe`.
 
+use std::ffi::OsStr;
 use std::io::{self, ErrorKind};
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -10,9 +11,16 @@ use nix::unistd::getppid;
 
 use crate::exit::{self, Failure};
 
-/// The first argument that makes this binary become a command. The guardian's id follows, and then
+/// The first argument that makes this binary become a command. Its parent's id follows, and then
 /// the command's words.
 pub const ARGUMENT: &str = "__launch";
+
+/// A command for `program`, which Linux kills when the calling thread ends, however that happens.
+pub fn dying_with_this_process(program: impl AsRef<OsStr>) -> io::Result<Command> {
+    let mut launcher = super::this_program()?;
+    launcher.arg(ARGUMENT).arg(std::process::id().to_string()).arg(program);
+    Ok(launcher)
+}
 
 /// Returns only if the command cannot start.
 pub fn main() -> Failure {

@@ -19,7 +19,7 @@ use rustix::io::{Errno, FdFlags, fcntl_setfd};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, recvmsg};
 use rustix::process::{WaitOptions, WaitStatus, wait};
 
-use super::{NAME, Report, clock, id_argument, launch, report_ready, this_program, witness};
+use super::{NAME, Report, clock, id_argument, launch, report_ready, witness};
 use crate::exit;
 use crate::run::family::{Family, adopt_orphans};
 use crate::run::signals::FATAL;
@@ -79,8 +79,9 @@ fn receive_stdio(socket: &UnixStream) -> io::Result<[OwnedFd; 3]> {
 }
 
 fn start(words: &[OsString], group: Pid, [stdin, stdout, stderr]: [OwnedFd; 3]) -> io::Result<Pid> {
-    let mut launcher = this_program()?;
-    launcher.arg(launch::ARGUMENT).arg(Pid::this().to_string()).args(words);
+    let (program, arguments) = words.split_first().ok_or(ErrorKind::InvalidInput)?;
+    let mut launcher = launch::dying_with_this_process(program)?;
+    launcher.args(arguments);
     launcher.process_group(group.as_raw()).stdin(stdin).stdout(stdout).stderr(stderr);
     Ok(Pid::from_raw(launcher.spawn()?.id().cast_signed()))
 }
