@@ -13,9 +13,12 @@ use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
 /// After this many bytes the other nodes get their turn, even if this one has more to say.
-const TURN: usize = 64 << 10;
-/// The least room that a read is given.
+const TURN: usize = 256 << 10;
+/// What a pushed message counts for in a turn. Nobody asked for it, so they can come without end.
+const PUSH: usize = TURN / 64;
+/// The least room that a read is given, and the most.
 const ROOM: usize = 4 << 10;
+const LONGEST_READ: usize = 64 << 10;
 
 pub(crate) struct Connection {
     /// Commands that are yet to be written.
@@ -30,7 +33,7 @@ pub(crate) struct Connection {
     /// What has been read. The next reply begins at `taken`.
     input: Vec<u8>,
     taken: usize,
-    read_in_turn: usize,
+    used_of_turn: usize,
     frame: Frame,
     parser: Parser,
 }
@@ -46,7 +49,7 @@ impl Connection {
             written: 0,
             input: Vec::new(),
             taken: 0,
-            read_in_turn: 0,
+            used_of_turn: 0,
             frame: Frame::default(),
             parser: Parser::new(),
         }
@@ -77,13 +80,19 @@ impl Connection {
 
     pub(crate) fn poll_reply(&mut self, cx: &mut Context<'_>) -> Poll<Result<Value, NodeError>> {
         loop {
+            if self.used_of_turn >= TURN {
+                self.used_of_turn = 0;
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
             let unread = self.input.get(self.taken..).unwrap_or_default();
             if let Some(reply) =
                 self.frame.end(unread, self.longest_reply)?.and_then(|end| unread.get(..end))
             {
                 self.taken += reply.len();
+                self.used_of_turn += if reply.starts_with(b">") { PUSH } else { 0 };
                 let value = self.parser.parse_value(reply).map_err(|_| NodeError::garbled());
-                if reply.len() > TURN {
+                if reply.len() > LONGEST_READ {
                     // Its buffer has grown as large.
                     self.parser = Parser::new();
                 }
@@ -91,26 +100,22 @@ impl Connection {
             }
             let read = self.poll_read(cx);
             if read.is_pending() {
-                self.read_in_turn = 0;
+                self.used_of_turn = 0;
             }
             ready!(read)?;
         }
     }
 
     fn poll_read(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), NodeError>> {
-        if self.read_in_turn >= TURN {
-            cx.waker().wake_by_ref();
-            return Poll::Pending;
-        }
         self.input.drain(..std::mem::take(&mut self.taken));
         if self.input.is_empty() {
-            self.input.shrink_to(TURN);
+            self.input.shrink_to(LONGEST_READ);
         }
         self.input.reserve(ROOM);
-        let mut stream = (&mut self.stream).take(TURN as u64);
+        let mut stream = (&mut self.stream).take(LONGEST_READ as u64);
         let read = ready!(pin!(stream.read_buf(&mut self.input)).poll(cx));
         let count = read.map_err(|error| NodeError::io(&error))?;
-        self.read_in_turn += count;
+        self.used_of_turn += count;
         Poll::Ready(if count == 0 { Err(NodeError::closed()) } else { Ok(()) })
     }
 }
