@@ -19,7 +19,9 @@ pub(crate) use system::System;
 
 use crate::config::Endpoint;
 use crate::proto::Moment;
+use crate::sync::Lock;
 use futures::future::{BoxFuture, Either, select};
+use std::collections::BTreeMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io;
 use std::net::SocketAddr;
@@ -90,6 +92,11 @@ pub(crate) trait Host: Send + Sync + 'static {
         None
     }
 
+    /// Where to note why nodes hang up. A host whose network is not real has no such tests made.
+    fn hang_ups(&self) -> Option<&HangUps> {
+        None
+    }
+
     /// Resolves the node's name, and gives a way to connect for each of its addresses.
     fn dial(&self, endpoint: &Endpoint) -> BoxFuture<'static, io::Result<Vec<Dial>>>;
 }
@@ -97,6 +104,15 @@ pub(crate) trait Host: Send + Sync + 'static {
 pub(crate) struct Process {
     pub(crate) host: String,
     pub(crate) id: u32,
+}
+
+/// For each node that has hung up on its first commands: when it was tested, and what that showed.
+pub(crate) type HangUps = Lock<BTreeMap<String, (Moment, Option<HangUp>)>>;
+
+#[derive(Clone, Copy)]
+pub(crate) enum HangUp {
+    WantsTls,
+    OnInfo,
 }
 
 /// Connects to one address, once it is polled.

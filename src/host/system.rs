@@ -4,7 +4,7 @@ use super::background::{self, Background};
 use super::dial::Dialer;
 use super::seat::{Notice, Seat};
 use super::stand_in::StandIn;
-use super::{Dial, Host, Process, Report, Signal, Task, clock};
+use super::{Dial, HangUps, Host, Process, Report, Signal, Task, clock};
 use crate::config::{Endpoint, TlsSettings};
 use crate::error::{Error, ErrorKind, Result};
 use crate::proto::Moment;
@@ -36,6 +36,7 @@ pub(crate) struct System {
     /// Whether calls have come from two places. It is set under the lock of `placement`.
     shared: AtomicBool,
     dialer: Dialer,
+    hang_ups: HangUps,
 }
 
 impl System {
@@ -51,7 +52,15 @@ impl System {
             background.runtime().map_err(|error| refused("thread", &error))?;
         }
         let (placement, shared) = (Lock::default(), dedicated.into());
-        Ok(Self { seed, dedicated: dedicated.into(), background, placement, shared, dialer })
+        Ok(Self {
+            seed,
+            dedicated: dedicated.into(),
+            background,
+            placement,
+            shared,
+            dialer,
+            hang_ups: Lock::default(),
+        })
     }
 
     fn callers_runtime(&self) -> Option<Handle> {
@@ -178,6 +187,10 @@ impl Host for System {
 
     fn stand_in(&self) -> Option<Arc<dyn Host>> {
         Some(Arc::new(StandIn(Self::new(&[], &TlsSettings::default(), true).ok()?)))
+    }
+
+    fn hang_ups(&self) -> Option<&HangUps> {
+        Some(&self.hang_ups)
     }
 
     fn dial(&self, endpoint: &Endpoint) -> BoxFuture<'static, io::Result<Vec<Dial>>> {

@@ -1,12 +1,11 @@
 //! Opening a connection: racing a name's addresses, logging in, and choosing the database.
 
 use super::{Connection, NodeError, TOO_MANY_CLIENTS, hang_up};
-use crate::config::{Address, Endpoint, Provider};
+use crate::config::{Endpoint, Provider};
 use crate::host::{Dial, Host, before};
 use crate::resp;
 use futures::StreamExt;
 use futures::stream::FuturesUnordered;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 /// How long one address of a name has before the next is tried beside it.
@@ -34,12 +33,9 @@ pub(crate) async fn open<T, F: Future<Output = Result<T, NodeError>>>(
     endpoint: &Endpoint,
     greet: impl Fn(Connection) -> F,
 ) -> Result<T, NodeError> {
-    // Whether a real socket without TLS has been opened.
-    let (greet, was_plain) = (&greet, &AtomicBool::new(false));
-    let is_plain = matches!(endpoint.address, Address::Tcp { tls: false, .. });
+    let greet = &greet;
     let attempt = |dial: Dial| async move {
         let wire = dial.await.map_err(|error| NodeError::io(&error))?;
-        was_plain.store(is_plain && wire.peer.is_some(), Relaxed);
         let mut connection = Connection::new(wire, endpoint.clone());
         log_in(&mut connection, endpoint).await?;
         select(&mut connection, endpoint).await?;
@@ -55,7 +51,7 @@ pub(crate) async fn open<T, F: Future<Output = Result<T, NodeError>>>(
         };
         match ended {
             None => {}
-            Some(None) if cause == NodeError::closed() && was_plain.load(Relaxed) => {
+            Some(None) if cause == NodeError::closed() => {
                 return Err(hang_up::explain(host, endpoint).await.unwrap_or(cause));
             }
             Some(None) => return Err(cause),
