@@ -177,7 +177,7 @@ impl Error {
         Self { causes: causes.into_iter().collect(), ..self }
     }
 
-    #[cfg(feature = "serde")]
+    #[cfg(any(feature = "serde", feature = "tls"))]
     pub(crate) fn with_source(self, source: io::Error) -> Self {
         Self { io: Some(Arc::new(AssertUnwindSafe(source))), ..self }
     }
