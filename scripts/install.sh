@@ -19,6 +19,7 @@ have() {
     redis) command -v redis-server ;;
     postgres) command -v initdb || compgen -G '/usr/lib/postgresql/*/bin/initdb' ;;
     mariadb) command -v mariadbd && command -v mariadb ;;
+    openssl_headers) pkg-config --exists openssl 2>/dev/null ;;
     nss_wrapper) [[ $(uname) == Linux && -z $(env LD_PRELOAD=libnss_wrapper.so true 2>&1) ]] ;;
     *) command -v "$1" ;;
   esac >/dev/null
@@ -37,6 +38,9 @@ packages() {
     dnf:mariadb) echo mariadb-server ;;
     apt:sqlite3) echo sqlite3 ;;
     *:sqlite3) echo sqlite ;;
+    apt:openssl_headers) echo libssl-dev pkg-config ;;
+    dnf:openssl_headers) echo openssl-devel pkgconf ;;
+    *:openssl_headers) echo openssl pkg-config ;;
     apt:nss_wrapper) echo libnss-wrapper ;;
     apt:faketime) echo faketime ;;
     *:faketime) echo libfaketime ;;
@@ -59,6 +63,19 @@ need_python_tools() {
     cp "$wanted" "$venv/requirements"
   fi
   PATH=$venv/bin:$PATH
+}
+
+# `need_public_api` puts cargo-public-api on PATH. It is pinned, since each version reads only some of rustdoc's formats.
+need_public_api() {
+  local version=0.52.0
+  local root=$REDFENCE_TEST_CACHE/public-api-$version
+  if [[ ! -x $root/bin/cargo-public-api ]]; then
+    need cc openssl_headers
+    say "building cargo-public-api $version into $root"
+    env -u CARGO_TARGET_DIR CARGO_PROFILE_DEV_DEBUG=false \
+      cargo install --quiet --locked --debug --root "$root" --version "$version" cargo-public-api
+  fi
+  PATH=$root/bin:$PATH
 }
 
 use_cache() {
