@@ -1,6 +1,6 @@
-//! Slow connections and rotated passwords.
+//! Slow connections, and rotated passwords and certificates.
 
-use harness::{Nodes, eventually_blocking};
+use harness::{Nodes, Port, Spec, eventually_blocking};
 
 use crate::driver::*;
 
@@ -55,4 +55,26 @@ fn connect_timeout_gives_a_node_longer_to_connect_than_to_answer() {
     nodes[0].resume();
     patient.end().expect(0, "");
     status().args(["--connect-timeout", "500m"]).end().expect(2, "500ms");
+}
+
+#[test]
+fn a_hold_survives_the_renewal_of_its_certificate_and_of_the_systems_roots() {
+    let (files, next, port) = (Certificate::new(), Certificate::new(), Port::reserve());
+    let nodes = Nodes::with([Spec::new().args(files.args(&port).split(' '))]);
+    let Certificate { cert, key, .. } = &files;
+    let tls = format!("--nodes rediss://{} --tls-cert {cert} --tls-key {key}", port.address());
+    let mut run = bare(&format!("run {tls} --ttl 6s --kill-after 100ms job -- sh -c"));
+    let run = run.arg(HOLD).env("SSL_CERT_FILE", cert).ready();
+
+    std::fs::copy(&next.cert, cert).unwrap();
+    std::fs::copy(&next.key, key).unwrap();
+    // Any TLS setting makes the server read all its files again.
+    nodes[0].run(&["CONFIG", "SET", "tls-session-cache-size", "1000"]);
+    for kind in ["normal", "pubsub"] {
+        nodes[0].run(&["CLIENT", "KILL", "TYPE", kind]);
+    }
+    let left = || nodes[0].cmd::<i64>(&["PTTL", "job"]);
+    eventually_blocking("the lease runs down", || left() < 5000);
+    eventually_blocking("it is renewed", || left() > 5000);
+    run.finish().expect(0, "");
 }
