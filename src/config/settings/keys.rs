@@ -44,7 +44,7 @@ macro_rules! keys {
         pub(super) struct Keys {
             $($(#[serde(alias = $option)])? $key: Option<Value>,)*
             #[serde(flatten)]
-            unknown: BTreeMap<String, IgnoredAny>,
+            unknown: BTreeMap<String, Value>,
         }
 
         impl Keys {
@@ -93,12 +93,13 @@ impl TryFrom<Unchecked> for Settings {
         let Unchecked::Table(keys) = unchecked else {
             return Err("redfence's settings must be a table in which no key is set twice".into());
         };
-        let Some(unknown) = keys.unknown.keys().next() else { return keys.read() };
+        let Some((unknown, value)) = keys.unknown.first_key_value() else { return keys.read() };
         let shown = match unknown.chars().count() <= LONGEST_KEY {
             true => plain::shown(unknown),
             false => format!("of {} bytes", unknown.len()),
         };
-        Err(format!("unknown key {shown}; the keys are {}, under no [heading]", KEYS.join(", ")))
+        let place = if matches!(value, Value::Other(_)) { "under no [heading], " } else { "" };
+        Err(format!("unknown key {shown}; {place}the keys are {}", KEYS.join(", ")))
     }
 }
 
