@@ -49,9 +49,10 @@ impl Lease {
     /// So a short job that several hosts start a moment apart runs once. It may be up to 24 hours,
     /// whatever `max_ttl` is.
     ///
-    /// A release, a drop or a shutdown does not wait: it leaves the key to expire at that time.
-    /// A holder that crashes or is cut off from the nodes leaves none, and nothing restores it on a
-    /// node that loses its data. So it saves repeated work, and is no substitute for idempotence.
+    /// A release, a drop or a shutdown does not wait: the name stays taken until that time, by the
+    /// nodes' clocks. It is stored as soon as the lock is won, which takes one more round trip, so it
+    /// outlasts a crash. Nothing restores it on a node that loses its data afterwards.
+    /// So it saves repeated work, and is no substitute for idempotence.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]

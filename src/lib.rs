@@ -12,6 +12,7 @@
 //! # let nodes = harness::Nodes::start();
 //! # let urls = nodes.urls();
 //! let client = Client::builder(urls).key_prefix("shop:").build()?;
+//! client.init().await?; // Once, for new nodes.
 //! let order = client.mutex("order:42");
 //!
 //! let guard = order.lock_timeout(Duration::from_secs(5)).await?;
@@ -99,7 +100,7 @@ pub(crate) mod token;
 
 pub use client::{
     Client, ClientBuilder, Holder, HolderInfo, Inspection, Listing, LockKind, NodeInspection,
-    NodeState, NodeStatus, Status, View, ViewClient,
+    NodeState, NodeStatus, Status, View, ViewClient, WaiterInfo,
 };
 #[cfg(feature = "tls")]
 pub use config::Certificates;

@@ -24,8 +24,9 @@ pub(crate) fn describe_metrics() {
         counter!("redfence_successions_total", "Calls of detach, resume and downgrade, by call and outcome");
         counter!("redfence_renewals_total", "Rounds of renewal, by outcome");
         counter!("redfence_losses_total", "Locks that ended before their release, by reason");
-        counter!("redfence_plain_majorities_total", "Rounds won by nodes that another client's quorum need not meet");
-        metrics::describe_gauge!("redfence_other_views", "Live lists of nodes, or values of max_ttl, that are not this client's");
+        metrics::describe_gauge!("redfence_oldest_hold_seconds", Seconds, "The age of the oldest lock held, as of the latest renewal");
+        metrics::describe_gauge!("redfence_nodes_in_quarantine", "Nodes that sit out, summed over the process's clients");
+        metrics::describe_gauge!("redfence_other_views", "Clients whose nodes or max_ttl differ from the stored ones");
         counter!("redfence_node_errors_total", "Failed connections and commands, by node");
         counter!("redfence_node_clock_faults_total", "Clocks that strayed, by node and kind");
         metrics::describe_gauge!("redfence_node_clock_offset_seconds", Seconds, "From the nodes' median, by node");
@@ -85,12 +86,12 @@ impl<F: Fn() -> Duration> Drop for Acquire<F> {
 }
 
 /// One call of `detach`, `resume` or `downgrade`. If it is dropped before its end, it counts as cancelled.
-pub(crate) struct Succession {
+pub(crate) struct Transfer {
     call: &'static str,
     outcome: &'static str,
 }
 
-impl Succession {
+impl Transfer {
     pub(crate) fn begin(call: &'static str) -> Self {
         Self { call, outcome: "cancelled" }
     }
@@ -110,7 +111,7 @@ impl Succession {
     }
 }
 
-impl Drop for Succession {
+impl Drop for Transfer {
     fn drop(&mut self) {
         let Self { call, outcome } = *self;
         measure!(call, outcome =>
@@ -153,10 +154,12 @@ pub(crate) fn hold_ended(
     token: FencingToken,
     reason: LossReason,
     held: Duration,
+    span: Option<&Span>,
 ) {
     if reason == LossReason::Released {
         tracing::debug!(%lock, %token, ?held, "released");
     } else {
+        let _in_callers_span = span.map(Span::enter);
         tracing::warn!(%lock, %token, reason = reason.as_str(), ?held, "lock lost: {reason}");
         measure!(=> metrics::counter!("redfence_losses_total", "reason" => reason.as_str()).increment(1););
     }
@@ -175,40 +178,59 @@ pub(crate) fn renewal_failed(lock: &impl Display) {
     measure!(=> metrics::counter!("redfence_renewals_total", "outcome" => "failed").increment(1););
 }
 
-pub(crate) fn view_differs(difference: &str) {
-    tracing::warn!(
-        name: "view_differs",
-        "another client {difference}; unless a change is being rolled out, find it with \
-         `redfence status` and correct its settings"
-    );
-}
-
-pub(crate) fn views_agree() {
-    tracing::info!("all clients have the same nodes and max_ttl again");
-}
-
-/// `change` more views differ from the client's.
-pub(crate) fn other_views(change: f64) {
-    measure!(change => metrics::gauge!("redfence_other_views").increment(change););
-}
-
-/// A round was won by a majority that is no winning set.
-pub(crate) fn plain_majority() {
-    tracing::trace!(name: "plain_majority", "won by a plain majority");
-    measure!(=> metrics::counter!("redfence_plain_majorities_total").increment(1););
-}
-
-pub(crate) fn view_not_met(difference: &str) {
-    tracing::warn!(
-        name: "view_not_met",
-        "a lock was granted by a plain majority, and could also be granted to another client that \
-         {difference}; give all clients the same nodes, or set require_agreement to refuse such locks"
-    );
-}
-
 #[cfg(any(feature = "serde", feature = "tls"))]
 pub(crate) fn file_is_stale(what: &str, cause: &dyn std::fmt::Display) {
     tracing::warn!(name: "file_is_stale", "keeping the last {what} that could be read: {cause}");
+}
+
+/// The caller of a lock waits for more than a holder that will end, or is refused for good.
+pub(crate) fn lock_is_out_of_reach(lock: &impl Display, cause: &str) {
+    tracing::warn!(name: "out_of_reach", %lock, "cannot get the lock {lock} for now: {cause}");
+}
+
+pub(crate) fn release_failed(text: &str) {
+    tracing::warn!(name: "release_failed", "{text}");
+}
+
+pub(crate) fn oldest_hold(age: Duration) {
+    measure!(age => metrics::gauge!("redfence_oldest_hold_seconds").set(age););
+}
+
+pub(crate) fn key_was_rewritten(node: &str) {
+    tracing::warn!(
+        node,
+        "node lost a held lock's key, as by eviction or a step of its clock; the lock was kept, and \
+         the key is written again"
+    );
+}
+
+/// How the client's settings differed from the stored set before, and how they do now.
+pub(crate) fn settings_differ(before: Option<&str>, now: Option<&str>) {
+    match now {
+        _ if before == now => return,
+        Some(now) => tracing::warn!(
+            name: "settings_differ",
+            "the stored set of nodes {now}; unless a change is being rolled out, correct this client's settings"
+        ),
+        None => tracing::info!("this client's nodes and max_ttl are the stored ones again"),
+    }
+    let change = f64::from(now.is_some()) - f64::from(before.is_some());
+    measure!(change => metrics::gauge!("redfence_other_views").increment(change););
+}
+
+pub(crate) fn nodes_in_quarantine(before: usize, now: usize) {
+    let change = now as f64 - before as f64;
+    if before != now {
+        measure!(change => metrics::gauge!("redfence_nodes_in_quarantine").increment(change););
+    }
+}
+
+/// Takes a client that has ended out of the gauges.
+pub(crate) fn forget_client(differed: bool, in_quarantine: usize) {
+    nodes_in_quarantine(in_quarantine, 0);
+    if differed {
+        measure!(=> metrics::gauge!("redfence_other_views").decrement(1););
+    }
 }
 
 /// `first` says that this is the first news of the node.

@@ -9,6 +9,7 @@ use crate::{Handoff, Inspection, Listing, Result, Status};
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// assert!(client.status().has_quorum());
 /// client.shutdown();
 /// # Ok::<(), redfence::Error>(())
@@ -21,6 +22,7 @@ pub struct Client(pub(crate) crate::Client);
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let order = client.owner().mutex("order:42");
 /// let (outer, inner) = (order.lock()?, order.lock()?);
 /// assert_eq!(inner.token(), outer.token());
@@ -75,12 +77,66 @@ impl Client {
     /// ```
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+    /// # client.init()?;
     /// let handoff = client.mutex("export:42").lock()?.detach()?;
     /// client.resume(&handoff)?.release()?;
     /// # Ok::<(), redfence::Error>(())
     /// ```
     pub fn resume(&self, handoff: &Handoff) -> Result<Guard> {
         block_on(self.0.resume(handoff)).map(Guard)
+    }
+
+    /// As [`Client::init`](crate::Client::init).
+    pub fn init(&self) -> Result<()> {
+        block_on(self.0.init())
+    }
+
+    /// As [`Client::force_init`](crate::Client::force_init).
+    pub fn force_init(&self) -> Result<()> {
+        block_on(self.0.force_init())
+    }
+
+    /// As [`Client::reconfigure`](crate::Client::reconfigure).
+    pub fn reconfigure(&self, to: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
+        block_on(self.0.reconfigure(to))
+    }
+
+    /// As [`Client::reconfigure_with_progress`](crate::Client::reconfigure_with_progress).
+    pub fn reconfigure_with_progress(
+        &self,
+        to: impl IntoIterator<Item: AsRef<str>>,
+        progress: impl Fn(&str) + Send + Sync,
+    ) -> Result<()> {
+        block_on(self.0.reconfigure_with_progress(to, progress))
+    }
+
+    /// As [`Client::revoke`](crate::Client::revoke).
+    pub fn revoke(&self, name: impl AsRef<str>) -> Result<bool> {
+        block_on(self.0.revoke(name))
+    }
+
+    /// As [`Client::revoke_if`](crate::Client::revoke_if).
+    pub fn revoke_if(&self, name: impl AsRef<str>, owner_id: impl AsRef<str>) -> Result<bool> {
+        block_on(self.0.revoke_if(name, owner_id))
+    }
+
+    /// As [`Client::list_top`](crate::Client::list_top).
+    pub fn list_top(&self, count: usize) -> Result<Listing> {
+        block_on(self.0.list_top(count))
+    }
+
+    /// As [`Client::single_flight`](crate::Client::single_flight).
+    pub fn single_flight<T, E: From<crate::Error>>(
+        &self,
+        name: impl AsRef<str>,
+        mut lookup: impl FnMut() -> Result<Option<T>, E>,
+        compute: impl FnOnce(&Guard) -> Result<T, E>,
+    ) -> Result<T, E> {
+        block_on(self.0.single_flight(
+            name,
+            async || lookup(),
+            async |guard| compute(&Guard(guard.share())),
+        ))
     }
 
     /// Asks every node for its state. See [`crate::Client::status`].
@@ -123,6 +179,7 @@ impl Client {
     /// ```
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+    /// # client.init()?;
     /// let stuck = client.mutex("order:42").lock()?;
     /// let page = client.list("order:")?;
     /// let lock = &page.locks()[0];

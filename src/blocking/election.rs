@@ -9,6 +9,7 @@ use crate::{Leader, Lease, Result};
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let election = client.election("scheduler");
 /// let guard = election.campaign("10.0.0.7:8080")?;
 /// assert_eq!(election.leader()?.map(|leader| leader.token()), Some(guard.token()));
@@ -22,6 +23,7 @@ pub struct Election(pub(super) crate::Election);
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let mut observer = client.election("scheduler").observe();
 /// assert_eq!(observer.next()?, None);
 /// let guard = client.election("scheduler").campaign("10.0.0.7:8080")?;
@@ -36,6 +38,12 @@ impl Election {
     #[must_use]
     pub fn with_lease(self, lease: Lease) -> Self {
         Self(self.0.with_lease(lease))
+    }
+
+    /// As [`Mutex::with_note`](crate::Mutex::with_note).
+    #[must_use]
+    pub fn with_note(self, note: impl AsRef<str>) -> Self {
+        Self(self.0.with_note(note))
     }
 
     /// Waits to lead, through contention and outages, and shows `value` from then on.

@@ -12,6 +12,7 @@ use crate::{FencingToken, Handoff, LossReason, Outcome, Result};
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let guard = client.mutex("index").lock()?;
 /// assert!(guard.is_held());
 /// drop(guard);
@@ -20,6 +21,13 @@ use crate::{FencingToken, Handoff, LossReason, Outcome, Result};
 #[derive(Debug)]
 #[must_use = "the lock is released when the guard is dropped"]
 pub struct Guard(pub(super) crate::Guard);
+
+/// For the guard that [`Error::into_guard`](crate::Error::into_guard) gives back.
+impl From<crate::Guard> for Guard {
+    fn from(guard: crate::Guard) -> Self {
+        Self(guard)
+    }
+}
 
 impl Guard {
     /// The fencing token: larger than that of every earlier holder.

@@ -9,6 +9,7 @@ use crate::{FencingToken, Lease, Outcome, Result};
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let guard = client.mutex("index").lock()?;
 /// assert!(client.mutex("index").try_lock()?.is_none());
 /// # Ok::<(), redfence::Error>(())
@@ -21,6 +22,7 @@ pub struct Mutex(pub(super) crate::Mutex);
 /// ```
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::blocking::Client::builder(nodes.urls()).build()?;
+/// # client.init()?;
 /// let prices = client.rwlock("prices");
 /// let reader = prices.read()?;
 /// assert!(prices.try_write()?.is_none());
@@ -34,6 +36,12 @@ impl Mutex {
     #[must_use]
     pub fn with_lease(self, lease: Lease) -> Self {
         Self(self.0.with_lease(lease))
+    }
+
+    /// As [`Mutex::with_note`](crate::Mutex::with_note).
+    #[must_use]
+    pub fn with_note(self, note: impl AsRef<str>) -> Self {
+        Self(self.0.with_note(note))
     }
 
     /// Waits for the lock, through contention and outages.
@@ -75,6 +83,12 @@ impl RwLock {
     #[must_use]
     pub fn with_lease(self, lease: Lease) -> Self {
         Self(self.0.with_lease(lease))
+    }
+
+    /// As [`Mutex::with_note`](crate::Mutex::with_note).
+    #[must_use]
+    pub fn with_note(self, note: impl AsRef<str>) -> Self {
+        Self(self.0.with_note(note))
     }
 
     /// Waits to share the lock with other readers.

@@ -114,6 +114,7 @@ impl ClientBuilder {
     /// let client = Client::builder(nodes.urls())
     ///     .credentials(|node| async move { Ok(Credentials::new("shop", token_for(&node).await?)) })
     ///     .build()?;
+    /// # client.init().await?;
     /// assert!(client.status().await.has_quorum());
     /// # Ok(()) }
     /// ```

@@ -19,6 +19,7 @@ impl ClientBuilder {
     /// # let json = format!(r#"{{"nodes": {:?}, "prefix": "shop:"}}"#, nodes.urls());
     /// let settings: redfence::Settings = serde_json::from_str(&json)?;
     /// let client = redfence::ClientBuilder::from_settings(&settings).label("checkout").build()?;
+    /// # client.init().await?;
     /// let guard = client.mutex("order:42").lock().await?;
     /// # assert!(nodes[0].get("shop:order:42").is_some());
     /// # Ok(()) }

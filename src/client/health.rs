@@ -1,14 +1,16 @@
 //! Asking a client how its nodes are.
 
 use super::{Client, Status};
-use crate::script::marker::Role;
+use crate::nodes::Role;
+use std::sync::atomic::Ordering::SeqCst;
 
 impl Client {
-    /// Asks every node how it is. This stamps or founds blank nodes, and lets those serve whose
-    /// quarantine is over, but lengthens no quarantine. A hung node delays it by about
+    /// Asks every node how it is. From then on the client seats members that return, watches
+    /// their quarantines and lets them serve, but lengthens no quarantine.
+    /// A hung node delays it by about
     /// `node_timeout`. Cancelling it does no harm.
     pub async fn status(&self) -> Status {
-        self.handle.enter().nodes.assume(Role::Stamp);
+        self.handle.enter().nodes.assume(Role::Tend);
         self.status_read_only().await
     }
 
@@ -23,12 +25,13 @@ impl Client {
     /// # let blank = harness::Nodes::of(1);
     /// let client = redfence::Client::builder(blank.urls()).build()?;
     /// assert!(!client.status_read_only().await.has_quorum());
-    /// assert!(client.status().await.has_quorum());
+    /// client.init().await?;
+    /// assert!(client.status_read_only().await.has_quorum());
     /// # Ok(()) }
     /// ```
     pub async fn status_read_only(&self) -> Status {
         let engine = self.handle.enter();
-        engine.nodes.agreement.ask_for_clients();
+        engine.nodes.wants_clients.store(true, SeqCst);
         engine.discovery.refresh().await;
         Status::of(&engine.nodes)
     }
@@ -43,13 +46,14 @@ impl Client {
     /// # async fn main() -> redfence::Result<()> {
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+    /// # client.init().await?;
     /// let rate = client.check_clocks().await.nodes()[0].clock_rate();
     /// assert!(rate.is_some_and(|rate| (0.99..1.01).contains(&rate)));
     /// # Ok(()) }
     /// ```
     pub async fn check_clocks(&self) -> Status {
         let engine = self.handle.enter();
-        engine.nodes.agreement.ask_for_clients();
+        engine.nodes.wants_clients.store(true, SeqCst);
         engine.discovery.check_clocks().await;
         Status::of(&engine.nodes)
     }

@@ -1,7 +1,8 @@
 //! Who holds a lock, put together from what each node has.
 
-use crate::proto::quorum::quorum;
-use crate::script::key_state::{KeyState, OwnerId, StoredClient, StoredHold};
+use crate::proto::quorum::Quorum;
+use crate::script::query::KeyState;
+use crate::script::record::{HoldState, StoredHold};
 use crate::token::FencingToken;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,7 +11,7 @@ use std::time::{Duration, SystemTime};
 /// One holder of a lock, from [`Inspection::holders`](crate::Inspection::holders).
 ///
 /// What it tells of the client comes from the record that each client keeps on the nodes. There is
-/// none for a client of release 0.1, or one that has shut down. The texts are whatever was written
+/// none for a client that has shut down. The texts are whatever was written
 /// there, cut to 256 bytes, so escape them before printing. `Display` and `Debug` do.
 ///
 /// ```
@@ -18,6 +19,7 @@ use std::time::{Duration, SystemTime};
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// let client = redfence::Client::builder(nodes.urls()).label("billing").build()?;
+/// # client.init().await?;
 /// let guard = client.mutex("order:42").lock().await?;
 ///
 /// let seen = client.inspect("order:42").await?;
@@ -27,55 +29,95 @@ use std::time::{Duration, SystemTime};
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct HolderInfo {
-    owner: OwnerId,
-    permit: Option<u32>,
+    owner: String,
+    host: Option<String>,
+    pid: Option<u32>,
+    label: Option<String>,
+    version: Option<String>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "client_started_ms", serialize_with = "super::units::epoch_millis")
+    )]
+    client_started: Option<SystemTime>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "time_left_ms", serialize_with = "super::units::millis")
+    )]
     time_left: Option<Duration>,
-    client: StoredClient,
-    leads: Option<(FencingToken, String)>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "held_for_ms", serialize_with = "super::units::millis")
+    )]
+    held_for: Duration,
+    min_hold: bool,
+    revoked: bool,
+    permit: Option<u32>,
+    token: Option<FencingToken>,
+    note: Option<String>,
+    value: Option<String>,
+    /// What `Display` shows.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    text: String,
 }
 
 impl HolderInfo {
     /// The id that [`force_unlock_if`](crate::Client::force_unlock_if) takes. It is new for each
     /// acquisition, except that readers who arrive together in one client share one.
     pub fn owner_id(&self) -> &str {
-        self.owner.as_str()
+        &self.owner
     }
 
     /// The name of the client's machine.
     pub fn host(&self) -> Option<&str> {
-        self.client.host.as_deref()
+        self.host.as_deref()
     }
 
     /// The client's process id on that machine.
     pub fn pid(&self) -> Option<u32> {
-        self.client.pid
+        self.pid
     }
 
     /// The client's [`label`](crate::ClientBuilder::label).
     pub fn label(&self) -> Option<&str> {
-        self.client.label.as_deref()
+        self.label.as_deref()
     }
 
     /// The client's version of redfence. It is `None` if the client has no record.
     pub fn version(&self) -> Option<&str> {
-        self.client.version.as_deref()
+        self.version.as_deref()
     }
 
-    /// When the client started, by a node's clock. The nodes do not know when it took the lock.
+    /// When the client started,  by a node's clock.
     pub fn client_started(&self) -> Option<SystemTime> {
-        self.client.started
+        self.client_started
     }
 
-    /// How long a quorum keeps the lease unless it is renewed, or `None` if it never ends.
+    /// How long it has had the lock, by the nodes' clocks.
+    pub fn held_for(&self) -> Duration {
+        self.held_for
+    }
+
+    /// What it has said of this hold by [`with_note`](crate::Mutex::with_note).
+    pub fn note(&self) -> Option<&str> {
+        self.note.as_deref()
+    }
+
+    /// Whether an operator has [revoked](crate::Client::revoke) it, so that it ends with its lease.
+    pub fn is_revoked(&self) -> bool {
+        self.revoked
+    }
+
+    /// How much of its lease is left by the nodes' clocks. At zero its holder has stopped renewing,
+    /// and the name is free once some client has watched a whole lease pass.
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
     }
 
     /// Whether it has released the lock, and only keeps the name taken for its minimum hold.
-    /// Its owner id is then no longer the guard's.
     pub fn is_min_hold(&self) -> bool {
-        self.owner.is_min_hold()
+        self.min_hold
     }
 
     /// The number of its permit, if the lock is a semaphore.
@@ -83,71 +125,80 @@ impl HolderInfo {
         self.permit
     }
 
-    /// Its token, if it is a leader. The nodes keep no other holder's.
+    /// Its fencing token.
     pub fn token(&self) -> Option<FencingToken> {
-        self.leads.as_ref().map(|(token, _)| *token)
+        self.token
     }
 
     /// The value that it campaigned with, if it is a leader: up to 4 KiB.
     pub fn value(&self) -> Option<&str> {
-        self.leads.as_ref().map(|(_, value)| value.as_str())
+        self.value.as_deref()
     }
 
     /// Those that have a quorum, or would have with what is unknown: a node that gave no answer,
     /// which is `None`, or holds that a node left out. Ordered by permit and owner id.
-    pub(super) fn gather(states: &[Option<&KeyState>]) -> Vec<Self> {
+    pub(super) fn gather(states: &[Option<&KeyState>], quorum: Quorum) -> Vec<Self> {
         let mut copies: BTreeMap<_, Vec<(&KeyState, &StoredHold)>> = BTreeMap::new();
-        let mut clients = BTreeMap::new();
         for state in states.iter().flatten() {
             for hold in &state.holds {
                 copies.entry((hold.permit, &hold.owner)).or_default().push((state, hold));
-                clients.extend(hold.client.as_ref().map(|client| (hold.owner.client(), client)));
             }
         }
-        let needed = quorum(states.len());
-        let unsure = states.iter().filter(|state| state.is_none_or(|it| it.left_out > 0)).count();
-        let mut holders = Vec::new();
-        for ((permit, owner), copies) in copies {
-            if unsure + copies.iter().filter(|(state, _)| state.left_out == 0).count() < needed {
-                continue;
-            }
-            let leases = copies.iter().map(|(_, hold)| hold.time_left);
-            holders.push(Self {
-                owner: owner.clone(),
-                permit,
-                time_left: lasts_on_quorum(leases, states.len()),
-                client: clients.get(owner.client()).copied().cloned().unwrap_or_default(),
-                leads: copies.iter().find_map(|(_, hold)| hold.leads.clone()),
-            });
-        }
-        holders
+        let complete = states.iter().flatten().filter(|state| state.left_out == 0).count();
+        let unsure = quorum.members().saturating_sub(complete);
+        let may_hold = |copies: &Vec<(&KeyState, _)>| {
+            unsure + copies.iter().filter(|(state, _)| state.left_out == 0).count()
+                >= quorum.needed()
+        };
+        let holds = copies
+            .into_values()
+            .filter(may_hold)
+            .map(|it| it.into_iter().map(|(_, hold)| hold).collect());
+        holds.filter_map(|copies: Vec<_>| Self::of(&copies, quorum)).collect()
+    }
+
+    /// Of one hold's copies. A node that was slow may have an offer that did not become the token.
+    fn of(copies: &[&StoredHold], quorum: Quorum) -> Option<Self> {
+        let votes = |hold: &&&StoredHold| {
+            let alike = copies.iter().filter(|other| other.token == hold.token).count();
+            (hold.value.is_some(), alike, hold.client.version.is_some(), hold.token)
+        };
+        let hold = (*copies.iter().max_by_key(votes)?).clone();
+        Some(Self {
+            text: hold.to_string(),
+            owner: hold.owner.as_str().to_owned(),
+            host: hold.client.host,
+            pid: hold.client.pid,
+            label: hold.client.label,
+            version: hold.client.version,
+            client_started: hold.client.started,
+            time_left: lasts_on_quorum(copies.iter().map(|it| Some(it.time_left)), quorum),
+            held_for: hold.held_for,
+            min_hold: hold.state == HoldState::Kept,
+            revoked: hold.state == HoldState::Revoked,
+            permit: hold.permit,
+            token: hold.token,
+            note: hold.note,
+            value: hold.value,
+        })
     }
 }
 
-/// When fewer than a quorum of `nodes` will have a key, or the first loses it if too few are known
-/// to have it. `None` is never.
+/// When fewer than a quorum will have a key, or the first loses it if too few are known to have it.
+/// `None` is never.
 pub(super) fn lasts_on_quorum(
     leases: impl Iterator<Item = Option<Duration>>,
-    nodes: usize,
+    quorum: Quorum,
 ) -> Option<Duration> {
     let mut leases: Vec<_> = leases.collect();
     leases.sort_by_key(|left| std::cmp::Reverse(left.unwrap_or(Duration::MAX)));
-    leases.into_iter().take(quorum(nodes)).next_back().flatten()
+    leases.into_iter().take(quorum.needed()).next_back().flatten()
 }
 
 /// The owner id and what is known of its client, on one line and escaped.
 impl fmt::Display for HolderInfo {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let known = [
-            self.host().map(|host| format!("host {host:?}")),
-            self.pid().map(|pid| format!("pid {pid}")),
-            self.label().map(|label| format!("label {label:?}")),
-            self.is_min_hold().then(|| "released, in its minimum hold".to_owned()),
-        ];
-        match known.into_iter().flatten().collect::<Vec<_>>().join(", ").as_str() {
-            "" => f.write_str(self.owner_id()),
-            known => write!(f, "{} ({known})", self.owner_id()),
-        }
+        f.write_str(&self.text)
     }
 }
 
@@ -159,25 +210,19 @@ mod tests {
     /// node that did not answer. A lease has as many seconds left as the node's place, from 1.
     fn gather(nodes: &str) -> Vec<(char, u64)> {
         let state = |(node, seconds): (&str, u64)| {
-            let hold = |digit: char| StoredHold {
-                owner: OwnerId::parse(&format!("rf:{digit:0>32}")).unwrap(),
-                permit: None,
-                time_left: Some(Duration::from_secs(seconds)),
-                client: None,
-                leads: None,
+            let hold = |digit: char| {
+                let owner = crate::script::record::OwnerId::parse(&format!("rf:{digit:0>32}"));
+                StoredHold::of_key(owner.unwrap(), Duration::from_secs(seconds))
             };
             let holds = node.chars().filter(char::is_ascii_digit).map(hold).collect();
             let left_out = node.matches('+').count();
-            (node != "?").then_some(KeyState {
-                value: None,
-                time_left: None,
-                waiters: 0,
-                holds,
-                left_out,
-            })
+            (node != "?").then_some(KeyState { holds, left_out, ..KeyState::default() })
         };
         let states: Vec<_> = nodes.split(' ').zip(1..).map(state).collect();
-        let holders = HolderInfo::gather(&states.iter().map(Option::as_ref).collect::<Vec<_>>());
+        let holders = HolderInfo::gather(
+            &states.iter().map(Option::as_ref).collect::<Vec<_>>(),
+            Quorum::of(3),
+        );
         let digit = |holder: &HolderInfo| holder.owner_id().chars().last().unwrap();
         holders.iter().map(|it| (digit(it), it.time_left().unwrap().as_secs())).collect()
     }

@@ -1,12 +1,12 @@
 //! The state of one lock, for operators.
 
 use super::holders::{HolderInfo, lasts_on_quorum};
+use super::waiters::WaiterInfo;
 use crate::nodes::{NodeInfo, Nodes};
 use crate::proto::Moment;
-use crate::proto::quorum::quorum;
+use crate::proto::quorum::Quorum;
 use crate::script::Answer;
-use crate::script::key_state::{KeyState, KeyValue};
-use crate::script::query::Finding;
+use crate::script::query::{Finding, KeyState};
 use std::time::Duration;
 
 /// One name on every node, from [`Client::inspect`](crate::Client::inspect).
@@ -18,16 +18,31 @@ use std::time::Duration;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.mutex("order:42").lock().await?;
 /// assert!(client.inspect("order:42").await?.is_held());
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Inspection {
     name: String,
-    nodes: Vec<NodeInspection>,
+    held: bool,
+    kind: Option<LockKind>,
     holders: Vec<HolderInfo>,
     holder_count: usize,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "time_left_ms", serialize_with = "super::units::millis")
+    )]
+    time_left: Option<Duration>,
+    waiters: usize,
+    queue: Vec<WaiterInfo>,
+    #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
+    pub(super) nodes: Vec<NodeInspection>,
+    /// Whether it is redfence's own, and a quorum shows it.
+    #[cfg_attr(feature = "serde", serde(skip))]
+    pub(super) is_listed: bool,
 }
 
 /// One name on one node.
@@ -37,16 +52,22 @@ pub struct Inspection {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// for node in client.inspect("order:42").await?.nodes() {
 ///     println!("{}: {:?}, and {} wait", node.address(), node.holder(), node.waiters());
 /// }
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, Default)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct NodeInspection {
     address: String,
     problem: Option<String>,
     holder: Option<Holder>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "time_left_ms", serialize_with = "super::units::millis")
+    )]
     time_left: Option<Duration>,
     waiters: usize,
 }
@@ -58,12 +79,14 @@ pub struct NodeInspection {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.rwlock("prices").read().await?;
 /// let seen = client.inspect("prices").await?;
 /// assert_eq!(seen.nodes()[0].holder(), Some(&redfence::Holder::Shared(1)));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(into = "Tagged"))]
 #[non_exhaustive]
 pub enum Holder {
     /// One holder, with its owner id.
@@ -77,6 +100,29 @@ pub enum Holder {
     Permits(usize),
 }
 
+/// A [`Holder`] as it is serialized.
+#[cfg(feature = "serde")]
+#[derive(serde::Serialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+enum Tagged {
+    Exclusive { owner: String },
+    Shared { readers: usize },
+    Foreign { value: String },
+    Semaphore { permits: usize },
+}
+
+#[cfg(feature = "serde")]
+impl From<Holder> for Tagged {
+    fn from(holder: Holder) -> Self {
+        match holder {
+            Holder::Exclusive(owner) => Self::Exclusive { owner },
+            Holder::Shared(readers) => Self::Shared { readers },
+            Holder::Foreign(value) => Self::Foreign { value },
+            Holder::Permits(permits) => Self::Semaphore { permits },
+        }
+    }
+}
+
 /// How a name is held.
 ///
 /// ```
@@ -84,11 +130,13 @@ pub enum Holder {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.rwlock("prices").read().await?;
 /// assert_eq!(client.inspect("prices").await?.kind(), Some(redfence::LockKind::Shared));
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum LockKind {
     /// By a mutex or a writer.
@@ -139,36 +187,41 @@ impl Holder {
 }
 
 impl Inspection {
-    pub(super) fn of(name: &str, nodes: &Nodes, answers: Vec<Answer>) -> Self {
-        let now = nodes.now();
+    pub(super) fn of(name: &str, all: &Nodes, answers: &[Answer]) -> Self {
+        let (now, quorum) = (all.now(), all.table.quorum());
         let node = |(info, answer): (&NodeInfo, &Answer)| NodeInspection::of(info, answer, now);
-        let nodes = nodes.table.read(|infos| infos.iter().zip(&answers).map(node).collect());
+        let nodes: Vec<_> = all.table.read(|infos| infos.iter().zip(answers).map(node).collect());
         let states: Vec<_> = answers.iter().map(key_state).collect();
-        let mut holders = HolderInfo::gather(&states);
+        let mut holders = HolderInfo::gather(&states, quorum);
         // Nodes that leave some out may each leave out others, so together they can report more.
         let cut_short = || states.iter().flatten().filter(|it| it.left_out > 0);
         holders.truncate(cut_short().map(|it| it.holds.len()).max().unwrap_or(usize::MAX));
         let counts = cut_short().map(|it| it.holds.len().saturating_add(it.left_out));
-        let holder_count = counts.fold(holders.len(), usize::max);
-        Self { name: name.to_owned(), nodes, holders, holder_count }
-    }
 
-    /// The nodes that have what most of them have, if that may be on a quorum.
-    fn holding_nodes(&self) -> Vec<&NodeInspection> {
-        let having = |holder: &Holder| {
-            let has =
-                |node: &&NodeInspection| node.holder().is_some_and(|it| it.is_same_lock(holder));
-            self.nodes.iter().filter(has).collect::<Vec<_>>()
-        };
-        let silent = self.nodes.iter().filter(|node| node.problem.is_some()).count();
-        let most = self.nodes.iter().filter_map(|it| it.holder().map(having)).max_by_key(Vec::len);
-        most.filter(|it| it.len() + silent >= quorum(self.nodes.len())).unwrap_or_default()
-    }
-
-    /// Whether it is redfence's own, and a quorum shows it.
-    pub(super) fn is_listed(&self) -> bool {
-        self.holding_nodes().len() >= quorum(self.nodes.len())
-            && self.kind() != Some(LockKind::Foreign)
+        let holding = holding_nodes(&nodes, quorum);
+        let kind =
+            holding.first().and_then(|node| node.holder()).map(|holder| match holder.kind() {
+                LockKind::Exclusive if holders.iter().any(|it| it.value().is_some()) => {
+                    LockKind::Leader
+                }
+                LockKind::Exclusive if holders.iter().any(HolderInfo::is_min_hold) => {
+                    LockKind::MinHold
+                }
+                kind => kind,
+            });
+        let longest = states.iter().flatten().max_by_key(|it| it.waiters.len() + it.more_waiters);
+        Self {
+            name: name.to_owned(),
+            held: kind.is_some(),
+            is_listed: holding.len() >= quorum.needed() && kind != Some(LockKind::Foreign),
+            kind,
+            holder_count: counts.fold(holders.len(), usize::max),
+            holders,
+            time_left: lasts_on_quorum(holding.iter().map(|it| it.time_left), quorum),
+            waiters: nodes.iter().map(NodeInspection::waiters).max().unwrap_or(0),
+            queue: longest.map(|state| WaiterInfo::of(state)).unwrap_or_default(),
+            nodes,
+        }
     }
 
     /// The lock's name, without the key prefix. Escape it before printing.
@@ -178,20 +231,12 @@ impl Inspection {
 
     /// Whether some holder has a quorum, or would have with the nodes that did not answer.
     pub fn is_held(&self) -> bool {
-        !self.holding_nodes().is_empty()
+        self.held
     }
 
     /// How the name is held, or `None` if it is free.
     pub fn kind(&self) -> Option<LockKind> {
-        Some(match self.holding_nodes().first()?.holder()?.kind() {
-            LockKind::Exclusive if self.holders.iter().any(|it| it.token().is_some()) => {
-                LockKind::Leader
-            }
-            LockKind::Exclusive if self.holders.iter().all(HolderInfo::is_min_hold) => {
-                LockKind::MinHold
-            }
-            kind => kind,
-        })
+        self.kind
     }
 
     /// The writer, the leader, the readers or those with a permit; a foreign key has none.
@@ -209,12 +254,17 @@ impl Inspection {
 
     /// How long a quorum keeps the name unless it is renewed. `None` if it is free, or never will be.
     pub fn time_left(&self) -> Option<Duration> {
-        lasts_on_quorum(self.holding_nodes().iter().map(|it| it.time_left), self.nodes.len())
+        self.time_left
     }
 
-    /// The places in the longest of the nodes' queues. All of one client's waiters share one place.
+    /// How many clients wait, by the longest of the nodes' queues.
     pub fn waiters(&self) -> usize {
-        self.nodes.iter().map(NodeInspection::waiters).max().unwrap_or(0)
+        self.waiters
+    }
+
+    /// The first of those clients, in their order.
+    pub fn queue(&self) -> &[WaiterInfo] {
+        &self.queue
     }
 
     /// The nodes, in the order in which they were given.
@@ -223,7 +273,19 @@ impl Inspection {
     }
 }
 
-fn key_state(answer: &Answer) -> Option<&KeyState> {
+/// The nodes that have what most of them have, if that may be on a quorum.
+fn holding_nodes(nodes: &[NodeInspection], quorum: Quorum) -> Vec<&NodeInspection> {
+    let having = |holder: &Holder| {
+        let has = |node: &&NodeInspection| node.holder().is_some_and(|it| it.is_same_lock(holder));
+        nodes.iter().filter(has).collect::<Vec<_>>()
+    };
+    let silent =
+        quorum.members().saturating_sub(nodes.iter().filter(|it| it.problem.is_none()).count());
+    let most = nodes.iter().filter_map(|it| it.holder().map(having)).max_by_key(Vec::len);
+    most.filter(|it| it.len() + silent >= quorum.needed()).unwrap_or_default()
+}
+
+pub(super) fn key_state(answer: &Answer) -> Option<&KeyState> {
     let Answer::Seen(finding) = answer else { return None };
     let Finding::Key(state) = &**finding else { return None };
     Some(state)
@@ -235,14 +297,23 @@ impl NodeInspection {
         if let Answer::Failed(error) = answer {
             return Self { problem: Some(error.describe(now)), ..node };
         }
-        let Some(state) = key_state(answer) else { return node };
-        let holder = state.value.as_ref().map(|value| match value {
-            KeyValue::Owner(id) => Holder::Exclusive(id.as_str().to_owned()),
-            KeyValue::Readers(count) => Holder::Shared(*count),
-            KeyValue::Permits(count) => Holder::Permits(*count),
-            KeyValue::Foreign(value) => Holder::Foreign(value.clone()),
-        });
-        Self { holder, time_left: state.time_left, waiters: state.waiters, ..node }
+        let Some(state) = key_state(answer) else {
+            return Self { problem: Some("has not answered yet".to_owned()), ..node };
+        };
+        let count = state.holds.len().saturating_add(state.left_out);
+        let holder = match state.holds.first() {
+            Some(hold) if hold.is_shared => Some(Holder::Shared(count)),
+            Some(hold) if hold.permit.is_some() => Some(Holder::Permits(count)),
+            Some(hold) => Some(Holder::Exclusive(hold.owner.as_str().to_owned())),
+            None => state.value.clone().map(Holder::Foreign),
+        };
+        let time_left = state.holds.iter().map(|hold| hold.time_left).max().or(state.time_left);
+        Self {
+            holder,
+            time_left,
+            waiters: WaiterInfo::of(state).len() + state.more_waiters,
+            ..node
+        }
     }
 
     /// `host:port`, or the socket's path.
@@ -261,12 +332,12 @@ impl NodeInspection {
         self.holder.as_ref()
     }
 
-    /// How long until the key expires, if it ever does.
+    /// How long the name stays taken unless it is renewed, by the node's clock. `None` is for ever.
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
     }
 
-    /// The places in the queue. All of one client's waiters for a lock share one place.
+    /// How many clients wait in its queue.
     pub fn waiters(&self) -> usize {
         self.waiters
     }

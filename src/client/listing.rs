@@ -1,15 +1,19 @@
 //! The locks that are held, a page at a time.
 
-use super::{Client, Inspection};
+use super::Client;
+use super::inspection::{Inspection, key_state};
 use crate::engine::FirstNames;
 use crate::error::Result;
+use crate::nodes::Votes;
 use crate::script::query::{NameFilter, Query};
-use crate::script::{LockSpec, Mode, Op};
+use crate::script::{Answer, LockSpec, Mode, Op};
 use crate::sync::Lock;
 use std::fmt;
 use std::sync::Arc;
 
 const PAGE: usize = 1000;
+/// The most holders and waiters that a listed lock shows.
+const MOST_SHOWN: u64 = 16;
 /// The names that one walk of the nodes keeps, so that not every page needs a walk.
 const NAMES_PER_SCAN: usize = 65_536;
 /// The names that are looked at in one round trip, which bounds the work of one script call.
@@ -24,6 +28,7 @@ const NAMES_AT_ONCE: usize = 50;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.mutex("order:42").lock().await?;
 ///
 /// let mut names = Vec::new();
@@ -36,12 +41,25 @@ const NAMES_AT_ONCE: usize = 50;
 /// # Ok(()) }
 /// ```
 #[derive(Clone)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Listing {
+    #[cfg_attr(feature = "serde", serde(serialize_with = "without_nodes"))]
     locks: Vec<Inspection>,
+    has_more: bool,
+    #[cfg_attr(feature = "serde", serde(skip))]
     position: Position,
 }
 
-#[derive(Clone)]
+/// Each node's part would be most of a list.
+#[cfg(feature = "serde")]
+fn without_nodes<S: serde::Serializer>(locks: &[Inspection], to: S) -> Result<S::Ok, S::Error> {
+    to.collect_seq(locks.iter().cloned().map(|mut lock| {
+        lock.nodes.clear();
+        lock
+    }))
+}
+
+#[derive(Clone, Default)]
 struct Position {
     name_prefix: String,
     /// What the latest walk found, in order, and how many of them have been looked at.
@@ -59,7 +77,7 @@ impl Listing {
 
     /// Whether [`Client::list_next`] has another page, which may turn out to be empty.
     pub fn has_more(&self) -> bool {
-        self.position.done < self.position.names.len() || self.position.needs_scan
+        self.has_more
     }
 }
 
@@ -74,15 +92,14 @@ impl Client {
     /// The first page of the locks whose names begin with `name_prefix`, which is plain text and
     /// may be empty. It has redfence's own locks that a quorum shows as held, and no foreign keys.
     ///
-    /// It walks all keys of the nodes, a thousand at a time, so it takes longer the more they
-    /// have, and delays nobody. The pages are no snapshot: a lock that is held throughout is on
+    /// It walks the nodes' records, a few hundred at a time, so it takes longer the more locks
+    /// are held, and delays nobody. The pages are no snapshot: a lock that is held throughout is on
     /// exactly one, and one that comes or goes meanwhile may be missing. It writes nothing, and
     /// cancelling it does no harm. [`Listing`] has an example.
     ///
     /// # Errors
     ///
-    /// As [`inspect`](Self::inspect). `Misconfigured` if the nodes deny `SCAN`, which no other
-    /// call needs.
+    /// As [`inspect`](Self::inspect).
     pub async fn list(&self, name_prefix: impl AsRef<str>) -> Result<Listing> {
         let name_prefix = name_prefix.as_ref().to_owned();
         self.page(Position { name_prefix, names: [].into(), done: 0, needs_scan: true }).await
@@ -101,6 +118,30 @@ impl Client {
         }
     }
 
+    /// The `count` locks that have been held longest and the `count` that most clients wait for, on
+    /// one page. It walks the records of one node only, which sends back just those names.
+    ///
+    /// ```
+    /// # #[cfg(feature = "testing")]
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> redfence::Result<()> {
+    /// # let client = redfence::testing::Nodes::new().client()?;
+    /// let _guard = client.mutex("order:42").lock().await?;
+    /// assert_eq!(client.list_top(10).await?.locks()[0].name(), "order:42");
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "testing"))] fn main() {}
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`list`](Self::list).
+    pub async fn list_top(&self, count: usize) -> Result<Listing> {
+        self.handle.check_process()?;
+        let filter = Arc::new(NameFilter::new(&self.handle.config().prefix, "")?);
+        let names = self.handle.enter().rank(&filter, count.clamp(1, PAGE / 2)).await?;
+        self.look_up(Position { names: names.into_iter().collect(), ..Position::default() }).await
+    }
+
     async fn page(&self, mut position: Position) -> Result<Listing> {
         self.handle.check_process()?;
         let (prefix, engine) = (&self.handle.config().prefix, self.handle.enter());
@@ -113,8 +154,21 @@ impl Client {
             position.names = std::mem::take(&mut found.names).into_iter().collect();
             (position.done, position.needs_scan) = (0, found.has_more);
         } else {
-            engine.discovery.refresh().await;
+            engine.find_nodes().await?;
         }
+        self.look_up(position).await
+    }
+
+    async fn look_up(&self, mut position: Position) -> Result<Listing> {
+        let (prefix, engine) = (&self.handle.config().prefix, self.handle.enter());
+        // A node that has yet to connect is waited for only where its answer would decide.
+        let connected = engine.nodes.table.connected();
+        let enough = move |votes: Votes<'_>| {
+            let (pending, quorum) = (votes.having(Answer::is_pending), votes.quorum);
+            let held =
+                votes.having(|it| key_state(it).is_some_and(|state| !state.holds.is_empty()));
+            pending & connected == 0 && quorum.is_met_by(held) == quorum.is_met_by(held | pending)
+        };
         let mut locks = Vec::new();
         while locks.len() < PAGE && position.done < position.names.len() {
             let mut looks = Vec::new();
@@ -122,15 +176,16 @@ impl Client {
             for name in position.names.iter().skip(position.done).take(count) {
                 let spec = Arc::new(LockSpec::new(prefix, [name], Mode::Exclusive)?);
                 looks.push(async move {
-                    let op = Op::Query(Query::Summarize(spec.clone()).into());
-                    let answers = engine.ask_known_nodes(op, &spec).await;
-                    answers.map(|answers| Inspection::of(name, &engine.nodes, answers))
+                    let op = Op::Query(Query::Inspect(spec.clone(), MOST_SHOWN).into());
+                    let answers = engine.ask_known_nodes(op, &spec, enough).await;
+                    answers.map(|answers| Inspection::of(name, &engine.nodes, &answers))
                 });
             }
             position.done += looks.len();
             let seen = futures::future::try_join_all(looks).await?;
-            locks.extend(seen.into_iter().filter(Inspection::is_listed));
+            locks.extend(seen.into_iter().filter(|lock| lock.is_listed));
         }
-        Ok(Listing { locks, position })
+        let has_more = position.done < position.names.len() || position.needs_scan;
+        Ok(Listing { locks, has_more, position })
     }
 }

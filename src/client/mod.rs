@@ -6,14 +6,16 @@ mod from_settings;
 mod health;
 mod holders;
 mod inspection;
-#[cfg(feature = "serde")]
-mod inspection_serde;
+
 mod listing;
+mod members;
 mod operator;
+mod single_flight;
 mod status;
 #[cfg(feature = "serde")]
-mod status_serde;
+mod units;
 mod views;
+mod waiters;
 
 pub use builder::ClientBuilder;
 pub use holders::HolderInfo;
@@ -21,6 +23,7 @@ pub use inspection::{Holder, Inspection, LockKind, NodeInspection};
 pub use listing::Listing;
 pub use status::{NodeState, NodeStatus, Status};
 pub use views::{View, ViewClient};
+pub use waiters::WaiterInfo;
 
 use crate::engine::{self, Handle};
 use crate::error::Result;
@@ -47,6 +50,7 @@ use std::time::Duration;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let for_a_task = client.clone();
 /// tokio::spawn(async move { for_a_task.mutex("order:42").lock().await.map(drop) });
 /// client.shutdown().await;
@@ -128,7 +132,7 @@ impl Client {
         engine::resume(&self.handle, detached).await.map(Guard::new)
     }
 
-    /// Refuses new locks, and waits until every guard has been dropped or lost and its release
+    /// Refuses new locks, except to an [`Owner`] that holds one already, and waits until every guard has been dropped or lost and its release
     /// has reached the nodes. Renewal goes on meanwhile. Those who wait for a lock get
     /// [`Shutdown`](crate::ErrorKind::Shutdown). Cancelling it leaves the client draining.
     ///

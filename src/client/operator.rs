@@ -1,26 +1,70 @@
 //! What an operator asks of a client: who holds a lock, and to break it.
 
-use super::{Client, Inspection};
+use super::Client;
+use super::inspection::Inspection;
 use crate::error::{Error, Result};
-use crate::proto::quorum::quorum;
-use crate::script::key_state::OwnerId;
-use crate::script::query::Query;
+use crate::proto::quorum::Quorum;
+use crate::script::query::{Finding, Query, Unlocking};
+use crate::script::record::OwnerId;
 use crate::script::{Answer, LockSpec, Mode, Op};
 use std::sync::Arc;
 
+/// The most holders and waiters that a node reports for one name.
+const MOST_INSPECTED: u64 = 1024;
+
 impl Client {
-    /// Shows who holds `name` and how many wait for it, on each node. Like
+    /// Shows who holds `name` and who waits for it, on each node. Like
     /// [`status_read_only`](Self::status_read_only) it writes nothing. Cancelling it does no harm.
     ///
     /// # Errors
     ///
-    /// `InvalidInput` for a bad name; `Unavailable` or `Misconfigured` if no quorum answers.
+    /// `InvalidInput` for a bad name, or a key that is held under another key prefix;
+    /// `Unavailable` or `Misconfigured` if no quorum answers.
     pub async fn inspect(&self, name: impl AsRef<str>) -> Result<Inspection> {
         let name = name.as_ref().to_owned();
         let (spec, engine) = (self.spec(&name)?, self.handle.enter());
-        let answers =
-            engine.ask_everybody(Op::Query(Query::Inspect(spec.clone()).into()), &spec).await?;
-        Ok(Inspection::of(&name, &engine.nodes, answers))
+        let op = Op::Query(Query::Inspect(spec.clone(), MOST_INSPECTED).into());
+        let answers = engine.ask_everybody(op, &spec).await?;
+        check_prefix(&spec, &answers)?;
+        Ok(Inspection::of(&name, &engine.nodes, &answers))
+    }
+
+    /// The safe way to free a stuck lock: its holder's renewals fail from now on, so the holder is
+    /// told of its loss when its validity ends, and only then does the next come in. It returns
+    /// whether anybody held the lock. If cancelled, it may have revoked the hold or not.
+    ///
+    /// ```
+    /// # #[cfg(feature = "testing")]
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> redfence::Result<()> {
+    /// # let client = redfence::testing::Nodes::new().client()?;
+    /// let stuck = client.mutex("report").lock().await?;
+    /// assert!(client.revoke("report").await?);
+    /// let _next = client.mutex("report").lock().await?;
+    /// assert!(!stuck.is_held());
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "testing"))] fn main() {}
+    /// ```
+    ///
+    /// # Errors
+    ///
+    /// As [`force_unlock`](Self::force_unlock).
+    pub async fn revoke(&self, name: impl AsRef<str>) -> Result<bool> {
+        self.unlock_all(self.spec(name)?, Unlocking::Revoke).await
+    }
+
+    /// As [`revoke`](Self::revoke), for the one hold that has this
+    /// [`owner_id`](crate::HolderInfo::owner_id). It returns `false` if that has ended.
+    ///
+    /// # Errors
+    ///
+    /// As [`force_unlock_if`](Self::force_unlock_if).
+    pub async fn revoke_if(
+        &self,
+        name: impl AsRef<str>,
+        owner_id: impl AsRef<str>,
+    ) -> Result<bool> {
+        self.unlock_owner(self.spec(name)?, owner(owner_id.as_ref())?, Unlocking::Revoke).await
     }
 
     /// Deletes the lock on every node that answers, and returns whether any had it. That ends the
@@ -28,23 +72,14 @@ impl Client {
     /// [`force_unlock_if`](Self::force_unlock_if), as the lock may have a new holder by now.
     ///
     /// **This breaks mutual exclusion**: the holder goes on until its next renewal, and only a
-    /// fence stops its writes. If cancelled, it may have deleted the lock or not.
+    /// fence stops its writes; [`revoke`](Self::revoke) does not. If cancelled, it may have deleted the lock or not.
     ///
     /// # Errors
     ///
     /// As [`inspect`](Self::inspect), and `InvalidInput` if the key holds a value that redfence
     /// did not write, which is never changed.
     pub async fn force_unlock(&self, name: impl AsRef<str>) -> Result<bool> {
-        let (spec, engine) = (self.spec(name)?, self.handle.enter());
-        let answers =
-            engine.ask_everybody(Op::Query(Query::Unlock(spec.clone()).into()), &spec).await?;
-        let count = |test: fn(&Answer) -> bool| answers.iter().filter(|it| test(it)).count();
-        if count(|it| matches!(it, Answer::Done | Answer::Free)) < engine.nodes.quorum() {
-            return Err(Error::invalid(format!(
-                "the key of {spec} holds a value that redfence did not write, so it was left alone"
-            )));
-        }
-        Ok(count(|it| matches!(it, Answer::Done)) > 0)
+        self.unlock_all(self.spec(name)?, Unlocking::End).await
     }
 
     /// Ends the hold that has this [`owner_id`](crate::HolderInfo::owner_id), and returns whether it
@@ -59,6 +94,7 @@ impl Client {
     /// # async fn main() -> redfence::Result<()> {
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+    /// # client.init().await?;
     /// let stuck = client.mutex("report").lock().await?;
     /// let seen = client.inspect("report").await?;
     /// let owner_id = seen.holders()[0].owner_id();
@@ -77,18 +113,41 @@ impl Client {
         name: impl AsRef<str>,
         owner_id: impl AsRef<str>,
     ) -> Result<bool> {
-        let (spec, engine) = (self.spec(name)?, self.handle.enter());
-        let owner = OwnerId::parse(&owner_id.as_ref().to_ascii_lowercase()).ok_or_else(|| {
-            Error::invalid("an owner id is `rf:` and 32 hex digits, as `inspect` shows it")
-        })?;
-        // Each node compares the id as it deletes, which is what keeps another's hold safe. Looking
-        // first keeps a leftover of this owner on a minority from passing for the lock.
-        let look = Op::Query(Query::Holds(spec.clone(), owner.clone()).into());
-        if !is_owners(&engine.ask_everybody(look, &spec).await?) {
-            return Ok(false);
+        self.unlock_owner(self.spec(name)?, owner(owner_id.as_ref())?, Unlocking::End).await
+    }
+
+    async fn unlock_all(&self, spec: Arc<LockSpec>, action: Unlocking) -> Result<bool> {
+        let engine = self.handle.enter();
+        let answers = engine
+            .ask_everybody(Op::Query(Query::Unlock(spec.clone(), action, None).into()), &spec)
+            .await?;
+        check_prefix(&spec, &answers)?;
+        if count(&answers, |it| matches!(it, Answer::Done | Answer::Free))
+            < engine.nodes.table.quorum().needed()
+        {
+            return Err(Error::invalid(format!(
+                "the key of {spec} holds a value that redfence did not write, so it was left alone"
+            )));
         }
-        let evict = Op::Query(Query::Evict(spec.clone(), owner).into());
-        Ok(is_owners(&engine.ask_known_nodes(evict, &spec).await?))
+        Ok(count(&answers, |it| matches!(it, Answer::Done)) > 0)
+    }
+
+    /// Each node compares the id as it acts, which is what keeps another's hold safe. Looking first
+    /// keeps a leftover of this owner on a minority from passing for the lock.
+    async fn unlock_owner(
+        &self,
+        spec: Arc<LockSpec>,
+        owner: OwnerId,
+        action: Unlocking,
+    ) -> Result<bool> {
+        let engine = self.handle.enter();
+        let op =
+            |action| Op::Query(Query::Unlock(spec.clone(), action, Some(owner.clone())).into());
+        let answers = engine.ask_everybody(op(Unlocking::Look), &spec).await?;
+        check_prefix(&spec, &answers)?;
+        let quorum = engine.nodes.table.quorum();
+        Ok(is_owners(&answers, quorum)
+            && is_owners(&engine.ask_known_nodes(op(action), &spec, |_| false).await?, quorum))
     }
 
     fn spec(&self, name: impl AsRef<str>) -> Result<Arc<LockSpec>> {
@@ -97,11 +156,44 @@ impl Client {
     }
 }
 
+fn owner(id: &str) -> Result<OwnerId> {
+    let owner = OwnerId::parse(&id.to_ascii_lowercase());
+    owner.ok_or_else(|| {
+        Error::invalid("an owner id is `rf:` and 32 hex digits, as `inspect` shows it")
+    })
+}
+
+fn count(answers: &[Answer], test: impl Fn(&Answer) -> bool) -> usize {
+    answers.iter().filter(|it| test(it)).count()
+}
+
+/// An operator who has forgotten the prefix sees the key, and not its record.
+fn check_prefix(spec: &LockSpec, answers: &[Answer]) -> Result<()> {
+    let other = |answer: &Answer| {
+        let Answer::Seen(finding) = answer else { return None };
+        match &**finding {
+            Finding::Prefix(prefix) => Some(prefix.clone()),
+            Finding::Key(state) => state.other_prefix.clone(),
+            _ => None,
+        }
+    };
+    answers.iter().find_map(other).map_or(Ok(()), |prefix| {
+        Err(Error::invalid(format!(
+            "the key of {spec} is held by clients with the key prefix {prefix:?}, and this client has \
+             {:?}; give it that prefix, and the name without it",
+            spec.prefix()
+        )))
+    })
+}
+
 /// Whether some node has the owner's hold, and no quorum may be another's unless one may be its own.
-fn is_owners(answers: &[Answer]) -> bool {
-    let count = |test: fn(&Answer) -> bool| answers.iter().filter(|it| test(it)).count();
-    let (own, other) =
-        (count(|it| matches!(it, Answer::Done)), count(|it| matches!(it, Answer::Other)));
-    let missing = quorum(answers.len()).saturating_sub(count(|it| matches!(it, Answer::Failed(_))));
+fn is_owners(answers: &[Answer], quorum: Quorum) -> bool {
+    let (own, other) = (
+        count(answers, |it| matches!(it, Answer::Done)),
+        count(answers, |it| matches!(it, Answer::Other)),
+    );
+    let silent =
+        quorum.members().saturating_sub(count(answers, |it| !matches!(it, Answer::Failed(_))));
+    let missing = quorum.needed().saturating_sub(silent);
     own > 0 && (own >= missing || other < missing)
 }

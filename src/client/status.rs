@@ -6,7 +6,7 @@ use crate::proto::Moment;
 use std::fmt;
 use std::time::Duration;
 
-/// How long holders are given to heal a node that is fresh from quarantine.
+/// How long holders are given to repair a node that is fresh from quarantine.
 const SETTLING: Duration = Duration::from_secs(1);
 
 /// The state of every node, from [`Client::status`](crate::Client::status).
@@ -16,13 +16,20 @@ const SETTLING: Duration = Duration::from_secs(1);
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// assert!(client.status().await.has_quorum());
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct Status {
-    nodes: Vec<NodeStatus>,
     quorum: usize,
+    serving: usize,
+    has_quorum: bool,
+    settled: bool,
+    agreed: bool,
+    problem: Option<String>,
+    nodes: Vec<NodeStatus>,
     views: Vec<View>,
 }
 
@@ -33,20 +40,31 @@ pub struct Status {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// for node in client.status().await.nodes() {
 ///     println!("{} {}", node.address(), node.problem().unwrap_or("serves"));
 /// }
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Debug)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize))]
 pub struct NodeStatus {
     address: String,
     state: NodeState,
-    problem: Option<String>,
-    quarantine_left: Option<Duration>,
     settled: bool,
+    problem: Option<String>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "quarantine_left_ms", serialize_with = "super::units::millis")
+    )]
+    quarantine_left: Option<Duration>,
+    #[cfg_attr(
+        feature = "serde",
+        serde(rename = "latency_us", serialize_with = "super::units::micros")
+    )]
     latency: Option<Duration>,
     version: Option<String>,
+    #[cfg_attr(feature = "serde", serde(rename = "clock_offset_us"))]
     clock_offset: Option<i64>,
     clock_rate: Option<f64>,
     warnings: Vec<String>,
@@ -59,10 +77,12 @@ pub struct NodeStatus {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// assert_eq!(client.status().await.nodes()[0].state(), redfence::NodeState::Serving);
 /// # Ok(()) }
 /// ```
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "serde", derive(serde::Serialize), serde(rename_all = "snake_case"))]
 #[non_exhaustive]
 pub enum NodeState {
     /// It votes.
@@ -86,9 +106,20 @@ impl Status {
             }
             node
         };
-        let all = table.read(|infos| infos.iter().map(|info| node(info, infos)).collect());
-        let views = nodes.agreement.reports().into_iter().map(View::of).collect();
-        Self { nodes: all, quorum: nodes.quorum(), views }
+        let all: Vec<_> = table.read(|infos| infos.iter().map(|info| node(info, infos)).collect());
+        let (view, problem, quorum) =
+            (View::of(nodes), table.refusal(false), table.quorum().needed());
+        let serving = all.iter().filter(|node| node.state == NodeState::Serving).count();
+        Self {
+            quorum,
+            serving,
+            has_quorum: serving >= quorum && problem.is_none(),
+            settled: all.iter().all(NodeStatus::is_settled) && problem.is_none(),
+            agreed: view.as_ref().is_some_and(View::is_same),
+            problem,
+            nodes: all,
+            views: view.into_iter().collect(),
+        }
     }
 
     /// The nodes, in the order in which they were given.
@@ -96,34 +127,38 @@ impl Status {
         &self.nodes
     }
 
-    /// How many nodes a lock needs.
+    /// How many members a lock needs.
     pub fn quorum(&self) -> usize {
         self.quorum
     }
 
     /// How many nodes serve.
     pub fn serving(&self) -> usize {
-        self.nodes.iter().filter(|node| node.state == NodeState::Serving).count()
+        self.serving
     }
 
     /// Whether enough nodes serve to grant a lock.
     pub fn has_quorum(&self) -> bool {
-        self.serving() >= self.quorum
+        self.has_quorum
     }
 
     /// Whether every node [is settled](NodeStatus::is_settled): the gate for a rolling restart.
     pub fn is_settled(&self) -> bool {
-        self.nodes.iter().all(NodeStatus::is_settled)
+        self.settled
     }
 
-    /// Whether every live client that takes locks has the same nodes and `max_ttl` as this one.
-    /// It is false during a rollout of either, and until `max_ttl` and 10 s after the last client
-    /// with the old ones has stopped. Clients of release 0.1 cannot be seen.
+    /// Whether this client's nodes and `max_ttl` are the stored ones.
     pub fn is_agreed(&self) -> bool {
-        self.views.iter().all(View::is_same)
+        self.agreed
     }
 
-    /// The views of the live clients that take locks. A fleet of equal clients has one.
+    /// What is wrong with this client's list of nodes, if that keeps it from locking: it has too few
+    /// of the members, or nodes of two sets.
+    pub fn problem(&self) -> Option<&str> {
+        self.problem.as_deref()
+    }
+
+    /// The stored set, and how this client's settings differ from it. It is empty for blank nodes.
     pub fn views(&self) -> &[View] {
         &self.views
     }
@@ -148,8 +183,8 @@ impl NodeStatus {
             latency: probe.map(|probe| probe.latency),
             version: probe.and_then(|probe| probe.server.version.clone()),
             clock_offset: probe.and(info.offset).map(|offset| offset.saturating_sub(median_offset)),
-            clock_rate: probe.and(info.clock.rate()),
-            warnings: probe.map(|probe| probe.server.warnings.clone()).unwrap_or_default(),
+            clock_rate: probe.and(info.clock.rate),
+            warnings: Vec::new(),
         }
     }
 
@@ -201,8 +236,8 @@ impl NodeStatus {
         self.clock_rate
     }
 
-    /// What weakens the node without stopping it from voting, such as an eviction policy, or a
-    /// clock that runs fast or slow, has leapt, or is far from the others.
+    /// What deserves a look, though the node votes: a clock that
+    /// runs fast or slow, has leapt, or is far from the others.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

@@ -2,7 +2,10 @@
 
 use std::time::Duration;
 
-/// How far the clocks of a client and a node may run apart during a lease.
+/// How far a time daemon may slew a client's clock. Linux has a clock that none touches.
+const SLEW: f64 = if cfg!(any(target_os = "linux", target_os = "android")) { 0.0 } else { 0.1 };
+
+/// How far the clocks of two clients may run apart during a lease.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Drift {
     pub(crate) factor: f64,
@@ -10,9 +13,9 @@ pub(crate) struct Drift {
 }
 
 impl Drift {
-    /// At least 1 ms, since a node rounds down the start of a reader's or a permit's lease.
+    /// At least 1 ms, since the nodes count in whole milliseconds.
     pub(crate) fn allowance(self, ttl: Duration) -> Duration {
-        Duration::try_from_secs_f64(ttl.as_secs_f64() * self.factor)
+        Duration::try_from_secs_f64(ttl.as_secs_f64() * (self.factor + SLEW))
             .map_or(Duration::MAX, |share| share.saturating_add(self.margin))
             .max(Duration::from_millis(1))
     }
@@ -22,9 +25,19 @@ impl Drift {
         ttl.saturating_sub(self.allowance(ttl))
     }
 
-    /// How long a node that may have forgotten a lock sits out.
-    pub(crate) fn quarantine(self, max_ttl: Duration) -> Duration {
-        max_ttl.saturating_add(self.allowance(max_ttl))
+    /// The part of `span`, as a watcher's clock has counted it, that has passed for sure.
+    pub(crate) fn watched(self, span: Duration) -> Duration {
+        span.mul_f64(self.watched_share())
+    }
+
+    /// How long a watcher's clock must count until `span` has passed for sure.
+    pub(crate) fn time_to_watch(self, span: Duration) -> Duration {
+        let seconds = span.as_secs_f64() / self.watched_share();
+        Duration::try_from_secs_f64(seconds).unwrap_or(Duration::MAX)
+    }
+
+    fn watched_share(self) -> f64 {
+        1.0 / (1.0 + self.factor + SLEW)
     }
 }
 
@@ -37,8 +50,8 @@ mod tests {
         let drift = Drift { factor: 0.01, margin: Duration::from_millis(2) };
         assert_eq!(drift.usable(Duration::from_secs(30)), Duration::from_millis(29_698));
         assert_eq!(drift.usable(Duration::from_millis(2)), Duration::ZERO);
-        assert_eq!(drift.quarantine(Duration::from_secs(60)), Duration::from_millis(60_602));
-        assert_eq!(drift.quarantine(Duration::MAX), Duration::MAX);
+        assert_eq!(drift.time_to_watch(Duration::from_secs(60)).as_secs_f32(), 60.6);
+        assert_eq!(drift.watched(Duration::from_secs(101)).as_secs_f32(), 100.0);
         let none = Drift { factor: 0.0, margin: Duration::ZERO };
         assert_eq!(none.usable(Duration::from_secs(1)), Duration::from_millis(999));
     }

@@ -1,6 +1,7 @@
 //! A client's one task, which runs its connections, its watchdog and its discoveries.
 
-use super::Engine;
+use super::members::upkeep;
+use super::parts::Engine;
 use crate::config::Config;
 use crate::error::{Error, Result};
 use crate::host::Host;
@@ -21,17 +22,18 @@ const LINGER: Duration = Duration::from_millis(100);
 /// What clients, locks and guards share. The driver ends after the last of them is dropped.
 pub(crate) struct Handle {
     engine: Arc<Engine>,
+    driver: Arc<Driver>,
     /// In a forked child, a client that holds nothing and reaches no node.
     stand_in: OnceLock<Option<Arc<Handle>>>,
 }
 
 impl Handle {
     pub(crate) fn new(config: Config, host: Arc<dyn Host>) -> Arc<Self> {
-        let engine = |me: &Weak<Engine>| {
-            let driver = Driver { engine: me.clone(), ..Driver::default() };
-            Engine::new(config, host, Arc::new(driver))
-        };
-        Arc::new(Self { engine: Arc::new_cyclic(engine), stand_in: OnceLock::new() })
+        let driver = Arc::new(Driver::default());
+        let starter = driver.clone();
+        let engine = Arc::new(Engine::new(config, host, Box::new(move || starter.start())));
+        driver.engine.get_or_init(|| Arc::downgrade(&engine));
+        Arc::new(Self { engine, driver, stand_in: OnceLock::new() })
     }
 
     /// The way to the engine. It first takes the driver off a runtime that may stand idle while
@@ -73,7 +75,7 @@ impl Handle {
 
 impl Drop for Handle {
     fn drop(&mut self) {
-        let Engine { nodes, driver, .. } = &*self.engine;
+        let (nodes, driver) = (&self.engine.nodes, &self.driver);
         if nodes.host.is_inherited() {
             return std::mem::forget(self.engine.clone());
         }
@@ -87,38 +89,37 @@ impl Drop for Handle {
 }
 
 #[derive(Default)]
-pub(super) struct Driver {
-    engine: Weak<Engine>,
-    running: AtomicBool,
+struct Driver {
+    engine: OnceLock<Weak<Engine>>,
     /// The handle is gone.
     abandoned: AtomicBool,
     abandonment: Notify,
 }
 
 impl Driver {
-    pub(super) fn is_running(&self) -> bool {
-        self.running.load(SeqCst)
-    }
-
     /// Starts the task, unless it runs.
-    pub(super) fn start(&self) {
-        if !self.is_running()
-            && let Some(engine) = self.engine.upgrade()
-            && let Some(task) = new_task(&engine, true)
+    fn start(self: &Arc<Self>) {
+        if let Some(engine) = self.engine.get().and_then(Weak::upgrade)
+            && !engine.is_driven.load(SeqCst)
+            && let Some(task) = new_task(&engine, self, true)
         {
             engine.nodes.host.spawn(task);
         }
     }
 }
 
-fn new_task(engine: &Arc<Engine>, may_restart: bool) -> Option<BoxFuture<'static, ()>> {
-    if engine.driver.running.swap(true, SeqCst) {
+fn new_task(
+    engine: &Arc<Engine>,
+    driver: &Arc<Driver>,
+    may_restart: bool,
+) -> Option<BoxFuture<'static, ()>> {
+    if engine.is_driven.swap(true, SeqCst) {
         return None;
     }
-    let guard = RestartOnDrop { engine: engine.clone(), may_restart };
+    let guard = RestartOnDrop { engine: engine.clone(), driver: driver.clone(), may_restart };
     Some(Box::pin(async move {
         let mut guard = guard;
-        drive(&guard.engine).await;
+        drive(&guard.engine, &guard.driver).await;
         guard.may_restart = false;
     }))
 }
@@ -126,38 +127,38 @@ fn new_task(engine: &Arc<Engine>, may_restart: bool) -> Option<BoxFuture<'static
 /// Moves the work to the background when a runtime drops the task before its end.
 struct RestartOnDrop {
     engine: Arc<Engine>,
+    driver: Arc<Driver>,
     may_restart: bool,
 }
 
 impl Drop for RestartOnDrop {
     fn drop(&mut self) {
-        let Engine { nodes, driver, discovery, holds, admission, .. } = &*self.engine;
+        let Engine { nodes, is_driven, discovery, holds, admission, .. } = &*self.engine;
         nodes.reset();
         // Those who add work start the driver afterwards, so one side always sees the other.
-        driver.running.store(false, SeqCst);
+        is_driven.store(false, SeqCst);
         if self.may_restart
             && (nodes.has_work()
                 || discovery.is_wanted()
                 || holds.count() > 0
                 || admission.is_limiting())
-            && let Some(task) = new_task(&self.engine, false)
+            && let Some(task) = new_task(&self.engine, &self.driver, false)
         {
             nodes.host.rescue(task);
         }
     }
 }
 
-async fn drive(engine: &Engine) {
-    let Engine { nodes, discovery, admission, queues, watchdog, driver, .. } = engine;
-    let on_wake = |node, wake_up| queues.wake(node, wake_up);
+async fn drive(engine: &Engine, driver: &Driver) {
+    let Engine { nodes, discovery, admission, stands, watchdog, .. } = engine;
     let mut parts: FuturesUnordered<_> =
-        nodes.connections(&on_wake).map(FutureExt::boxed).collect();
+        crate::nodes::connections(nodes).map(FutureExt::boxed).collect();
     parts.push(watchdog.run().boxed());
-    parts.push(watchdog.run_sweeps().boxed());
+    parts.push(watchdog.repair_returning_nodes().boxed());
     parts.push(admission.run().boxed());
     parts.push(discovery.run().boxed());
-    parts.push(discovery.run_founder().boxed());
-    parts.push(queues.wake_after_outages().boxed());
+    parts.push(upkeep::run(nodes).boxed());
+    parts.push(stands.run().boxed());
     // With several callers, each turn first lets the runtime's other ready tasks run, so that
     // their ops share a batch. For a lone caller that would only wake another thread.
     let mut yielded = false;

@@ -1,14 +1,19 @@
 //! Elections: showing a value once the lock is won, reading who leads, and watching that.
 
-use super::{Engine, Handle, HoldGuard, WaitPolicy, acquire, errors};
+use super::driver::Handle;
+use super::errors;
+use super::hold::HoldGuard;
+use super::parts::Engine;
+use super::take::{Call, WaitPolicy, acquire};
 use crate::error::{Error, ErrorKind, Result};
 use crate::host::{before, sleep_until};
 use crate::lease::Lease;
-use crate::nodes::Subscription;
+use crate::nodes::{Subscription, Votes};
 use crate::proto::Moment;
 use crate::proto::election::{self, Shown, Verdict, Watch};
-use crate::script::election::{Heartbeat, Leadership};
-use crate::script::{Answer, LockSpec, Op};
+use crate::script::messages::Heartbeat;
+use crate::script::query::{Finding, Query};
+use crate::script::{Answer, Leadership, LockSpec, Op};
 use crate::sync::{Lock, until};
 use futures::future::select;
 use std::pin::pin;
@@ -33,7 +38,7 @@ pub(crate) async fn campaign(
         WaitPolicy::For(timeout) => host.now() + timeout,
     };
     loop {
-        let guard = acquire(handle, spec, lease, policy).await?;
+        let guard = acquire(handle, Call::new(spec, lease), policy).await?;
         let error = match guard.show(value.clone()).await {
             Ok(()) => return Ok(guard),
             Err(error) if error.kind() == ErrorKind::Lost => {
@@ -60,31 +65,37 @@ pub(crate) async fn leader(
     let nodes = &engine.nodes;
     let shown = |answer: &Answer| match answer {
         Answer::Pending => Shown::Pending,
-        Answer::Led(led) => Shown::Token(led.0.token.into()),
+        Answer::Seen(_) => {
+            led(answer).map_or(Shown::Silent, |(it, _)| Shown::Token(it.token.into()))
+        }
         Answer::Free => Shown::Nobody,
         _ => Shown::Silent,
     };
-    let decide = |answers: &[Answer]| {
-        let verdict = election::verdict(&answers.iter().map(shown).collect::<Vec<_>>(), known);
+    let decide = |Votes { answers, quorum, .. }: Votes<'_>| {
+        let verdict =
+            election::verdict(quorum, &answers.iter().map(shown).collect::<Vec<_>>(), known);
         (verdict != Verdict::Pending).then(|| (verdict, answers.to_vec()))
     };
-    let ask = async || nodes.ask(&Op::Observe(spec.clone()), nodes.now()).until(decide).await;
+    let op = Op::Query(Query::Observe(spec.clone()).into());
+    let ask = async || nodes.ask(&op, nodes.now()).until(decide).await;
+    // Until a new client knows the members, it could take a stranger's word for theirs.
+    if nodes.table.untried() != 0 && !nodes.table.has_quorum() {
+        engine.discovery.seek(|| nodes.table.has_quorum()).await;
+    }
     let (mut verdict, mut answers) = ask().await;
     if verdict == Verdict::NoQuorum {
         // The client may not know yet that the nodes are back.
         engine.discovery.refresh().await;
         (verdict, answers) = ask().await;
     }
+    errors::refusal(nodes, false).map_or(Ok(()), Err)?;
     match verdict {
-        _ if nodes.table.has_twins() => Err(errors::not_ready(nodes, spec)),
         Verdict::Nobody => Ok(None),
         Verdict::Leader(token) => {
-            let showing = answers.into_iter().filter_map(|answer| match answer {
-                Answer::Led(led) if u64::from(led.0.token) == token => Some(*led),
-                _ => None,
-            });
+            let showing =
+                answers.iter().filter_map(led).filter(|(it, _)| u64::from(it.token) == token);
             let first_to_lapse = showing.min_by_key(|(_, left)| *left);
-            Ok(first_to_lapse.map(|(leadership, left)| (leadership, nodes.now() + left)))
+            Ok(first_to_lapse.map(|(leadership, left)| (leadership.clone(), nodes.now() + left)))
         }
         Verdict::NoQuorum | Verdict::Pending => {
             // That a node shows nobody is no fault of the node's.
@@ -92,6 +103,12 @@ pub(crate) async fn leader(
             Err(errors::no_quorum(nodes, spec, &answers.into_iter().map(heard).collect::<Vec<_>>()))
         }
     }
+}
+
+fn led(answer: &Answer) -> Option<(&Leadership, Duration)> {
+    let Answer::Seen(finding) = answer else { return None };
+    let Finding::Leader(leadership, left) = &**finding else { return None };
+    Some((leadership, *left))
 }
 
 /// One caller's watch on an election. It does its work only while that caller waits.
@@ -110,7 +127,7 @@ impl Observation {
                 state.1.notify_waiters();
             }
         };
-        let subscription = Subscription::new(&engine.nodes, &spec, Box::new(listener));
+        let subscription = engine.nodes.observe(&spec, listener);
         Self { spec, shared, _subscription: subscription }
     }
 
@@ -134,7 +151,7 @@ impl Observation {
 
     async fn until_due(&self, engine: &Engine) -> Result<()> {
         let (Engine { nodes, admission, .. }, (watch, changed)) = (engine, &*self.shared);
-        let is_subscribed = || nodes.table.subscribed() >= nodes.quorum();
+        let is_subscribed = || nodes.table.quorum().is_met_by(nodes.table.subscribed());
         loop {
             if admission.is_closed() {
                 let message =
@@ -142,12 +159,12 @@ impl Observation {
                 return Err(Error::new(ErrorKind::Shutdown, message));
             }
             let subscribed = is_subscribed();
-            let look_at = || watch.lock().look_at(subscribed);
-            let due = look_at();
+            let poll_at = || watch.lock().poll_at(subscribed);
+            let due = poll_at();
             if due <= nodes.now() {
                 return Ok(());
             }
-            let news = pin!(until(changed, || look_at() < due));
+            let news = pin!(until(changed, || poll_at() < due));
             let other =
                 nodes.table.until(|| is_subscribed() != subscribed || admission.is_closed());
             before(&*nodes.host, due, select(news, pin!(other))).await;

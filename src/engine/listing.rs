@@ -1,10 +1,11 @@
-//! Finding the names that are locked, by walking the nodes' keys a few at a time.
+//! Finding the names that are locked, by walking the nodes' records a few at a time.
 
-use super::{Engine, errors};
+use super::errors;
+use super::parts::Engine;
 use crate::error::Result;
 use crate::nodes::Nodes;
 use crate::resp::NodeError;
-use crate::script::query::{Finding, NameFilter, Query};
+use crate::script::query::{Finding, HeldName, NameFilter, Query};
 use crate::script::{Answer, Op};
 use crate::sync::Lock;
 use futures::StreamExt;
@@ -12,7 +13,7 @@ use futures::stream::FuturesUnordered;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Enough for a billion keys. It ends the walk of a node whose cursor never comes round.
+/// Enough for 400 million records. It ends the walk of a node whose cursor never comes round.
 const MOST_STEPS: usize = 1 << 20;
 
 /// The first names in order after some name. Nodes give them in no order, and some twice.
@@ -38,27 +39,57 @@ impl FirstNames {
 }
 
 impl Engine {
-    /// Adds the names that have a lock's value on some node. It ends once a quorum has been walked,
+    /// Waits until the client knows whom to ask. A frozen node does not hold that up.
+    pub(crate) async fn find_nodes(&self) -> Result<()> {
+        self.discovery.seek(|| self.nodes.table.has_quorum()).await;
+        errors::refusal(&self.nodes, false).map_or(Ok(()), Err)
+    }
+
+    /// The `count` names that one node has held longest, and the `count` with the longest queues.
+    pub(crate) async fn rank(
+        &self,
+        filter: &Arc<NameFilter>,
+        count: usize,
+    ) -> Result<BTreeSet<String>> {
+        let (nodes, found) = (&*self.nodes, Lock::new(BTreeSet::new()));
+        self.find_nodes().await?;
+        let node =
+            Some(nodes.table.serving()).filter(|it| *it != 0).unwrap_or(nodes.table.connected());
+        let add =
+            |HeldName { name, held_for, places }| _ = found.lock().insert((held_for, places, name));
+        if node == 0
+            || walk(nodes, node.trailing_zeros() as usize, filter, count as u64, add).await.is_err()
+        {
+            return Err(errors::not_ready(nodes, &filter.spec));
+        }
+        let found = std::mem::take(&mut *found.lock());
+        let mut wanted: Vec<_> = found.iter().filter(|(_, places, _)| *places > 0).collect();
+        wanted.sort_by_key(|(_, places, _)| *places);
+        let names = found.iter().rev().take(count).chain(wanted.into_iter().rev().take(count));
+        Ok(names.map(|(.., name)| name.clone()).collect())
+    }
+
+    /// Adds the names that have a record on some node. It ends once a quorum has been walked,
     /// since a lock that is held throughout is on one of those.
     pub(crate) async fn scan(
         &self,
         filter: &Arc<NameFilter>,
         found: &Lock<FirstNames>,
     ) -> Result<()> {
-        self.discovery.refresh().await;
         let nodes = &*self.nodes;
-        if nodes.table.has_twins() {
-            return Err(errors::not_ready(nodes, &filter.spec));
-        }
+        self.find_nodes().await?;
+        let add = |held: HeldName| found.lock().add(held.name);
         let mut walks: FuturesUnordered<_> = (0..nodes.count())
-            .map(|node| async move { (node, walk(nodes, node, filter, found).await) })
+            .map(|node| async move { (node, walk(nodes, node, filter, 0, add).await) })
             .collect();
         let mut answers = vec![Answer::Pending; nodes.count()];
         while let Some((node, outcome)) = walks.next().await {
             if let Some(answer) = answers.get_mut(node) {
                 *answer = outcome.map_or_else(Answer::Failed, |()| Answer::Done);
             }
-            if answers.iter().filter(|it| matches!(it, Answer::Done)).count() >= nodes.quorum() {
+            if answers.iter().filter(|it| matches!(it, Answer::Done)).count()
+                >= nodes.table.quorum().needed()
+            {
                 return Ok(());
             }
         }
@@ -71,25 +102,25 @@ async fn walk(
     nodes: &Nodes,
     node: usize,
     filter: &Arc<NameFilter>,
-    found: &Lock<FirstNames>,
+    ranks: u64,
+    add: impl Fn(HeldName),
 ) -> Result<(), NodeError> {
     let mut cursor = 0;
     for _ in 0..MOST_STEPS {
-        let step = Op::Query(Query::Scan(filter.clone(), cursor).into());
+        let step = Op::Query(Query::Scan { filter: filter.clone(), cursor, ranks }.into());
         let finding = match nodes.ask_one(node, step).await {
             Answer::Seen(finding) => *finding,
             Answer::Failed(error) => return Err(error),
             _ => return Err(NodeError::garbled()),
         };
         let Finding::Names(names, next) = finding else { return Err(NodeError::garbled()) };
-        let mut found = found.lock();
-        names.into_iter().for_each(|name| found.add(name));
+        names.into_iter().for_each(&add);
         if next == 0 {
             return Ok(());
         }
         cursor = next;
     }
-    Err(NodeError::passing("has too many keys to list"))
+    Err(NodeError::passing("has too many locks to list"))
 }
 
 #[cfg(test)]

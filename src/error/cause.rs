@@ -27,6 +27,7 @@ pub struct NodeCause {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// # nodes[0].kill();
 /// // The only node is down.
 /// let error = client.mutex("order:42").try_lock().await.unwrap_err();

@@ -4,12 +4,17 @@ mod cause;
 
 pub use cause::{NodeCause, NodeCauseKind};
 
+use crate::sync::Lock;
+use std::any::Any;
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::{fmt, io};
 
 /// The result of a lock operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A hold, whose type belongs to a higher layer.
+type AnyHold = Arc<dyn Any + Send + Sync>;
 
 /// Why an operation failed. Match on [`kind`](Self::kind), and log the text, which says what each
 /// node answered. It never contains a password.
@@ -30,6 +35,9 @@ pub struct Error {
     causes: Box<[NodeCause]>,
     /// Never changed, so a panic cannot leave it half written.
     io: Option<Arc<AssertUnwindSafe<io::Error>>>,
+    holder: Option<Box<str>>,
+    /// The hold of a guard that the failed call has consumed, until the caller takes it back.
+    guard: Option<Arc<Lock<Option<AnyHold>>>>,
 }
 
 /// The class of an [`Error`].
@@ -65,6 +73,7 @@ pub enum ErrorKind {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.mutex("order:42").lock().await?;
 /// client.shutdown().await;
 /// assert_eq!(guard.lost().await, redfence::LossReason::Shutdown);
@@ -111,6 +120,7 @@ impl Error {
     /// # async fn main() -> redfence::Result<()> {
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+    /// # client.init().await?;
     /// let order = client.mutex("order:42");
     /// let held = order.lock().await?;
     /// assert!(order.lock_timeout(std::time::Duration::ZERO).await.unwrap_err().is_retryable());
@@ -129,6 +139,7 @@ impl Error {
     /// # async fn main() -> redfence::Result<()> {
     /// # let nodes = harness::Nodes::of(1);
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+    /// # client.init().await?;
     /// # nodes[0].kill();
     /// if let Err(error) = client.mutex("order:42").try_lock().await {
     ///     for cause in error.node_causes() {
@@ -141,6 +152,25 @@ impl Error {
         &self.causes
     }
 
+    /// Who held the lock, if the kind is [`Timeout`](ErrorKind::Timeout) and the nodes have said so:
+    /// the owner id, the host, the process, the label and the note, on one line. Of several readers
+    /// or permits it names one.
+    pub fn holder(&self) -> Option<&str> {
+        self.holder.as_deref()
+    }
+
+    pub(crate) fn with_holder(self, holder: Option<String>) -> Self {
+        Self { holder: holder.map(Into::into), ..self }
+    }
+
+    pub(crate) fn with_guard(self, guard: AnyHold) -> Self {
+        Self { guard: Some(Lock::new(Some(guard)).into()), ..self }
+    }
+
+    pub(crate) fn take_hold<T: Any + Send + Sync>(&self) -> Option<Arc<T>> {
+        self.guard.as_ref()?.lock().take()?.downcast().ok()
+    }
+
     /// An error for a test of your own error handling. For one with a
     /// [`loss_reason`](Self::loss_reason), use [`lost`](Self::lost).
     ///
@@ -149,7 +179,15 @@ impl Error {
     /// assert!(error.is_retryable());
     /// ```
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self { kind, message: message.into(), loss: None, causes: Box::default(), io: None }
+        Self {
+            kind,
+            message: message.into(),
+            loss: None,
+            causes: Box::default(),
+            io: None,
+            holder: None,
+            guard: None,
+        }
     }
 
     /// The error of a guard that has lost `lock`, for your own tests.
@@ -263,8 +301,8 @@ impl fmt::Display for LossReason {
             Self::Expired => "its fixed lease ran out",
             Self::NotRenewed => "no majority of the nodes renewed it in time",
             Self::Taken => {
-                "its key was deleted or replaced on so many nodes that no majority has it, as by \
-                 a forced unlock, eviction or restarts"
+                "it was removed from so many nodes that no majority has it, as by a forced unlock \
+                 or by restarts"
             }
             Self::MaxHold => "it reached max_hold",
             Self::Shutdown => "the client shut down",

@@ -153,6 +153,7 @@ mod driver {
     /// # server.psql("CREATE TABLE orders AS SELECT 42 AS id, false AS paid");
     /// # let nodes = harness::Nodes::start();
     /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+    /// # client.init().await?;
     /// let guard = client.mutex("order:42").lock().await?;
     /// let tx = db.transaction().await?;
     /// redfence::fence::postgres::claim_all(&tx, &guard).await?;

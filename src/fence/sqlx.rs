@@ -10,6 +10,7 @@
 //! # let pool = sqlx::PgPool::connect(&server.url()).await?;
 //! # let nodes = harness::Nodes::of(1);
 //! # let client = redfence::Client::builder(nodes.urls()).build()?;
+//! # client.init().await?;
 //! fence::sqlx::install(&pool).await?;
 //!
 //! let guard = client.mutex("order:42").lock().await?;

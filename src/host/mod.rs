@@ -37,7 +37,23 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 type Task = BoxFuture<'static, ()>;
 
 pub(crate) trait Host: Send + Sync + 'static {
+    /// The clock on which a holder counts its validity, and everybody their time-outs.
     fn now(&self) -> Moment;
+
+    /// The clock on which the client watches the leases of others run out.
+    fn watch_clock(&self) -> Moment {
+        self.now()
+    }
+
+    /// Whether its nodes are known to be new, so that blank ones serve at once without `init`.
+    fn starts_blank_nodes(&self) -> bool {
+        false
+    }
+
+    /// The highest token to propose, for a host whose nodes' time can outrun the real one.
+    fn latest_token(&self) -> u64 {
+        u64::MAX
+    }
 
     fn sleep(&self, span: Duration) -> BoxFuture<'static, ()>;
 

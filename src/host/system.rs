@@ -96,6 +96,10 @@ impl Host for System {
         clock::now()
     }
 
+    fn watch_clock(&self) -> Moment {
+        clock::unslewed()
+    }
+
     fn sleep(&self, span: Duration) -> Task {
         if self.callers_runtime().is_some() {
             return tokio::time::sleep(span).boxed();

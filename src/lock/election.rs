@@ -4,14 +4,12 @@ use super::Guard;
 use crate::engine::{Handle, WaitPolicy, election};
 use crate::error::{Error, ErrorKind, Result};
 use crate::lease::Lease;
-use crate::script::election::Leadership;
-use crate::script::{LockSpec, Mode};
+use crate::script::record::LONGEST_VALUE;
+use crate::script::{Leadership, LockSpec, Mode};
 use crate::token::FencingToken;
 use std::fmt;
 use std::sync::Arc;
 use std::time::Duration;
-
-const LONGEST_VALUE: usize = 4096;
 
 /// An election: at most one candidate leads, and shows a value, such as its address, to anybody
 /// who asks. It is only a handle: making one costs no I/O.
@@ -91,6 +89,14 @@ impl Election {
     #[must_use]
     pub fn with_lease(mut self, lease: Lease) -> Self {
         self.lease = lease;
+        self
+    }
+
+    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
+    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    #[must_use]
+    pub fn with_note(mut self, note: impl AsRef<str>) -> Self {
+        self.spec = self.spec.and_then(|spec| spec.with_note(note.as_ref()).map(Arc::new));
         self
     }
 

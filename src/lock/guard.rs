@@ -2,7 +2,7 @@
 
 use super::Handoff;
 use crate::engine::{self, HoldGuard};
-use crate::error::{LossReason, Result};
+use crate::error::{Error, LossReason, Result};
 use crate::observe;
 use crate::token::FencingToken;
 use futures::future::{Either, select};
@@ -25,6 +25,7 @@ use tracing::{Instrument, Span};
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let guard = client.mutex("report").lock().await?;
 /// // The work is dropped if the lock is lost.
 /// let total = guard.run(async { 19 + 23 }).await?;
@@ -43,6 +44,7 @@ pub struct Guard {
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let wait = std::time::Duration::from_secs(5);
 /// let outcome = client.mutex("order:42").with_lock(wait, async |_token| "paid").await?;
 /// assert_eq!(outcome.into_parts(), ("paid", None));
@@ -154,10 +156,15 @@ impl Guard {
         Outcome { output, loss: self.held.remaining().err() }
     }
 
+    /// Another guard of the same hold, which is released with the last.
+    pub(crate) fn share(&self) -> Self {
+        Self::new(self.held.clone())
+    }
+
     /// Lends the guard to `work`, runs that to its end, and releases.
-    pub(super) async fn lend<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> Outcome<T> {
+    pub(crate) async fn lend<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> Outcome<T> {
         let outcome = self.run_to_end(work(&self)).await;
-        // A loss after the work had ended takes nothing from it.
+        // Neither a loss after the work nor a release that fails, which is logged, takes from it.
         let _ = self.release().await;
         outcome
     }
@@ -189,8 +196,9 @@ impl Guard {
     /// # Errors
     ///
     /// `Lost`; `Unavailable` if no quorum answered; or `InvalidInput` for a semaphore's permit, a
-    /// leader, or a lock that other guards of its [`Owner`](crate::Owner) still keep. An error
-    /// releases the lock as a drop of this guard would, and so does cancelling.
+    /// leader, or a lock that other guards of its [`Owner`](crate::Owner) still keep. `InvalidInput`
+    /// leaves the lock held, and [`Error::into_guard`] gives the guard back. Any other error releases the
+    /// lock as a drop of this guard would, and so does cancelling.
     pub async fn detach(self) -> Result<Handoff> {
         engine::detach(self.held).await.map(Handoff::new)
     }
@@ -217,19 +225,19 @@ impl Guard {
     ///
     /// # Errors
     ///
-    /// As for [`detach`](Self::detach), and `InvalidInput` for a reader too. An error releases the
-    /// lock as a drop of this guard would, and so does cancelling.
+    /// As for [`detach`](Self::detach), and `InvalidInput` for a reader too.
     pub async fn downgrade(self) -> Result<Self> {
         engine::downgrade(self.held).await.map(Self::new)
     }
 
     /// Releases the lock, and waits until a quorum has done so. Nodes that cannot be reached are
-    /// no error, since their keys expire. Cancelling it still releases.
+    /// only logged, since they get the release when they are back. Cancelling it still releases.
     ///
     /// # Errors
     ///
-    /// [`Lost`](crate::ErrorKind::Lost) if the lock had been lost before the call. Work that was
-    /// committed under a fence stands all the same, so do not report it as failed.
+    /// [`Lost`](crate::ErrorKind::Lost) if the lock had been lost before the call.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if nodes refuse the release, so that the lock stays
+    /// taken until its lease ends. Either way, work that was committed under a fence stands, so do not report it as failed.
     pub async fn release(self) -> Result<()> {
         let valid = self.held.check().map(drop);
         match Arc::into_inner(self.held) {
@@ -237,6 +245,26 @@ impl Guard {
             // A lock that is lost is released by its drop.
             _ => valid,
         }
+    }
+}
+
+impl Error {
+    /// The guard of a [`detach`](Guard::detach) or [`downgrade`](Guard::downgrade) that was refused
+    /// as `InvalidInput`. Its lock is held for as long as the error or that guard lives.
+    ///
+    /// ```
+    /// # #[cfg(feature = "testing")]
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> redfence::Result<()> {
+    /// # let client = redfence::testing::Nodes::new().client()?;
+    /// let permit = client.semaphore("provider", 8).acquire().await?;
+    /// let permit = permit.detach().await.unwrap_err().into_guard();
+    /// assert!(permit.is_some_and(|guard| guard.is_held()));
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "testing"))] fn main() {}
+    /// ```
+    pub fn into_guard(self) -> Option<Guard> {
+        self.take_hold().map(Guard::new)
     }
 }
 

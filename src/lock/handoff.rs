@@ -3,8 +3,7 @@
 use crate::engine::Detached;
 use crate::error::{Error, Result};
 use crate::lease::Lease;
-use crate::script::succession::is_handoff_id;
-use crate::script::{LockSpec, Mode};
+use crate::script::{LockSpec, Mode, is_handoff_id};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use std::fmt;
 use std::hash::{Hash, Hasher};

@@ -1,7 +1,7 @@
 //! The exclusive lock.
 
 use super::{Guard, Outcome};
-use crate::engine::{self, Handle, ReentryTable, WaitPolicy};
+use crate::engine::{self, Call, Handle, ReentryTable, WaitPolicy};
 use crate::error::{ErrorKind, Result};
 use crate::lease::Lease;
 use crate::script::{LockSpec, Mode};
@@ -19,6 +19,7 @@ use std::time::Duration;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let order = client.mutex("order:42");
 /// let guard = order.lock().await?;
 /// assert!(order.try_lock().await?.is_none());
@@ -71,6 +72,25 @@ impl Mutex {
         self
     }
 
+    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
+    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    ///
+    /// ```
+    /// # #[cfg(feature = "testing")]
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> redfence::Result<()> {
+    /// # let client = redfence::testing::Nodes::new().client()?;
+    /// let _guard = client.mutex("order:42").with_note("refund 7").lock().await?;
+    /// assert_eq!(client.inspect("order:42").await?.holders()[0].note(), Some("refund 7"));
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "testing"))] fn main() {}
+    /// ```
+    #[must_use]
+    pub fn with_note(mut self, note: impl AsRef<str>) -> Self {
+        self.spec = self.spec.and_then(|spec| spec.with_note(note.as_ref()).map(Arc::new));
+        self
+    }
+
     /// Waits for the lock, through contention and outages alike.
     pub async fn lock(&self) -> Result<Guard> {
         self.acquire(WaitPolicy::For(Duration::MAX)).await
@@ -89,6 +109,10 @@ impl Mutex {
     /// Takes the lock if nobody holds it or waits for it. `None` always means busy.
     ///
     /// Of many that try a free lock at once, one wins: a split vote is retried up to 12 times.
+    ///
+    /// It returns at once, with one exception. If a holder has crashed or nodes have restarted, and
+    /// no client has watched that lease or quarantine end, a new client stays until it has. That takes
+    /// one lease or one `max_ttl` at most.
     ///
     /// # Errors
     ///
@@ -112,7 +136,7 @@ impl Mutex {
     ) -> Result<Outcome<F::Output>> {
         let guard = self.lock_timeout(timeout).await?;
         let outcome = guard.run_to_end(work(guard.token())).await;
-        // A loss after the work had ended takes nothing from it.
+        // Neither a loss after the work nor a release that fails, which is logged, takes from it.
         let _ = guard.release().await;
         Ok(outcome)
     }
@@ -148,7 +172,7 @@ impl Mutex {
         let held = match &self.reentry {
             // Boxed, so that the common case has a smaller future.
             Some(reentry) => Box::pin(reentry.acquire(&self.handle, spec, self.lease, wait)).await,
-            None => engine::acquire(&self.handle, spec, self.lease, wait).await,
+            None => engine::acquire(&self.handle, Call::new(spec, self.lease), wait).await,
         };
         held.map(Guard::new)
     }

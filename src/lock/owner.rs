@@ -22,6 +22,7 @@ use std::sync::Arc;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let owner = client.owner();
 /// let transfer = owner.mutex_all(["account:7", "account:3"]).lock().await?;
 /// let again = owner.mutex("account:3").lock().await?;

@@ -16,6 +16,7 @@ use std::time::Duration;
 /// # async fn main() -> redfence::Result<()> {
 /// # let nodes = harness::Nodes::of(1);
 /// # let client = redfence::Client::builder(nodes.urls()).build()?;
+/// # client.init().await?;
 /// let prices = client.rwlock("prices");
 /// let readers = (prices.read().await?, prices.read().await?);
 /// assert!(prices.try_write().await?.is_none());
@@ -36,6 +37,13 @@ impl RwLock {
     #[must_use]
     pub fn with_lease(self, lease: Lease) -> Self {
         Self { reader: self.reader.with_lease(lease), writer: self.writer.with_lease(lease) }
+    }
+
+    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
+    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    #[must_use]
+    pub fn with_note(self, note: impl AsRef<str>) -> Self {
+        Self { reader: self.reader.with_note(&note), writer: self.writer.with_note(&note) }
     }
 
     /// Waits for a share of the lock, like [`Mutex::lock`].

@@ -1,6 +1,6 @@
 //! The lock with several permits.
 
-use super::{Guard, Mutex};
+use super::{Guard, Mutex, Outcome};
 use crate::engine::Handle;
 use crate::error::{Error, Result};
 use crate::lease::Lease;
@@ -17,7 +17,7 @@ use std::time::Duration;
 /// [`Guard::permit`]. Waiters are served in the order of their arrival, across processes.
 ///
 /// While a permit is held, the name is busy for every other kind of lock, and the other way round.
-/// Clients that disagree on the number of permits are bounded by the largest.
+/// A client with another number of permits finds the name busy too.
 ///
 /// ```
 /// # #[cfg(feature = "testing")]
@@ -61,6 +61,13 @@ impl Semaphore {
         Self(self.0.map(|lock| lock.with_lease(lease)))
     }
 
+    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
+    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    #[must_use]
+    pub fn with_note(self, note: impl AsRef<str>) -> Self {
+        Self(self.0.map(|lock| lock.with_note(note)))
+    }
+
     /// Waits for a permit, through contention and outages alike.
     pub async fn acquire(&self) -> Result<Guard> {
         self.lock()?.lock().await
@@ -71,9 +78,31 @@ impl Semaphore {
         self.lock()?.lock_timeout(timeout).await
     }
 
-    /// Takes a permit if more are free than clients wait for one. `None` always means busy.
+    /// Takes a permit if more are free than callers wait for one. `None` always means busy.
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
         self.lock()?.try_lock().await
+    }
+
+    /// Waits at most `timeout` for a permit, runs `work` to its end, and releases, like
+    /// [`Mutex::with_guard`].
+    ///
+    /// ```
+    /// # #[cfg(feature = "testing")]
+    /// # #[tokio::main(flavor = "current_thread", start_paused = true)]
+    /// # async fn main() -> redfence::Result<()> {
+    /// # let client = redfence::testing::Nodes::new().client()?;
+    /// let wait = std::time::Duration::from_secs(5);
+    /// let called = client.semaphore("provider", 8).with_permit(wait, async |guard| guard.permit()).await?;
+    /// assert!(called.held() && called.output().is_some());
+    /// # Ok(()) }
+    /// # #[cfg(not(feature = "testing"))] fn main() {}
+    /// ```
+    pub async fn with_permit<T>(
+        &self,
+        timeout: Duration,
+        work: impl AsyncFnOnce(&Guard) -> T,
+    ) -> Result<Outcome<T>> {
+        self.lock()?.with_guard(timeout, work).await
     }
 
     fn lock(&self) -> Result<&Mutex> {

@@ -1,66 +1,106 @@
-//! The channels of the elections that this client observes, and who listens to each.
+//! The elections that this client observes, and who listens to each.
 
-use super::Nodes;
-use crate::script::LockSpec;
-use crate::script::election::Heartbeat;
+use crate::host::Host;
+use crate::script::messages::Heartbeat;
 use crate::sync::Lock;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
-type Listener = Box<dyn Fn(Heartbeat) + Send>;
+type Callback = Box<dyn Fn(Heartbeat) + Send>;
 
-#[derive(Default)]
 pub(super) struct Channels {
-    /// By channel and by number. Bounded by the observers that live.
-    listeners: Lock<BTreeMap<String, BTreeMap<u64, Listener>>>,
-    /// Counts the listeners that have come or gone.
-    changes: AtomicU64,
+    state: Lock<State>,
+    /// The nodes that have changes to catch up with, as a bit mask.
+    behind: AtomicU64,
+    host: Arc<dyn Host>,
+}
+
+struct State {
+    /// By name and by number. Bounded by the observers that live.
+    observers: BTreeMap<String, BTreeMap<u64, Callback>>,
+    issued: u64,
+    /// For each node, the names that it has yet to subscribe to or unsubscribe from.
+    changed: Vec<BTreeSet<String>>,
 }
 
 impl Channels {
-    /// The channels that are wanted, unless they are the same as when `seen` was last passed.
-    pub(super) fn wanted(&self, seen: &mut u64) -> Option<BTreeSet<String>> {
-        let changes = self.changes.load(SeqCst);
-        (std::mem::replace(seen, changes) != changes)
-            .then(|| self.listeners.lock().keys().cloned().collect())
+    pub(super) fn new(nodes: usize, host: Arc<dyn Host>) -> Self {
+        let state =
+            State { observers: BTreeMap::new(), issued: 0, changed: vec![BTreeSet::new(); nodes] };
+        Self { state: Lock::new(state), behind: 0.into(), host }
     }
 
-    pub(super) fn tell(&self, channel: &str, heartbeat: Heartbeat) {
-        let listeners = self.listeners.lock();
-        listeners.get(channel).into_iter().flatten().for_each(|(_, listener)| listener(heartbeat));
+    /// The names that a node's connection must now subscribe to (`true`) or unsubscribe from.
+    /// A new connection starts `afresh`.
+    pub(super) fn changes(&self, node: usize, afresh: bool) -> Vec<(String, bool)> {
+        if !afresh && self.behind.load(SeqCst) & 1 << node == 0 {
+            return Vec::new();
+        }
+        let State { observers, changed, .. } = &mut *self.state.lock();
+        self.behind.fetch_and(!(1 << node), SeqCst);
+        let changed = changed.get_mut(node).map(std::mem::take).unwrap_or_default();
+        match afresh {
+            true => observers.keys().map(|name| (name.clone(), true)).collect(),
+            false => changed
+                .into_iter()
+                .map(|name| (name.clone(), observers.contains_key(&name)))
+                .collect(),
+        }
+    }
+
+    pub(super) fn tell(&self, name: &str, heartbeat: Heartbeat) {
+        let state = self.state.lock();
+        state
+            .observers
+            .get(name)
+            .into_iter()
+            .flatten()
+            .for_each(|(_, callback)| callback(heartbeat));
+    }
+
+    /// A name that comes and goes before a node has heard of it is no change, which bounds the sets.
+    fn toggle(&self, state: &mut State, name: &str) {
+        for changed in &mut state.changed {
+            if !changed.remove(name) {
+                changed.insert(name.to_owned());
+            }
+        }
+        self.behind.store(u64::MAX, SeqCst);
     }
 }
 
 /// Dropping it stops the listening.
 pub(crate) struct Subscription {
-    nodes: Arc<Nodes>,
-    channel: String,
+    channels: Arc<Channels>,
+    name: String,
     number: u64,
 }
 
 impl Subscription {
     /// The sessions subscribe when they next send something.
-    pub(crate) fn new(nodes: &Arc<Nodes>, spec: &LockSpec, listener: Listener) -> Self {
-        let channel = nodes.namespace.leader_channel(spec);
-        let mut listeners = nodes.channels.listeners.lock();
-        let number = nodes.channels.changes.fetch_add(1, SeqCst);
-        listeners.entry(channel.clone()).or_default().insert(number, listener);
-        Self { nodes: nodes.clone(), channel, number }
+    pub(super) fn new(channels: &Arc<Channels>, name: String, callback: Callback) -> Self {
+        let state = &mut *channels.state.lock();
+        if !state.observers.contains_key(&name) {
+            channels.toggle(state, &name);
+        }
+        state.issued += 1;
+        state.observers.entry(name.clone()).or_default().insert(state.issued, callback);
+        Self { channels: channels.clone(), name, number: state.issued }
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        if self.nodes.host.is_inherited() {
+        if self.channels.host.is_inherited() {
             return;
         }
-        let mut listeners = self.nodes.channels.listeners.lock();
-        self.nodes.channels.changes.fetch_add(1, SeqCst);
-        let Some(others) = listeners.get_mut(&self.channel) else { return };
+        let state = &mut *self.channels.state.lock();
+        let Some(others) = state.observers.get_mut(&self.name) else { return };
         others.remove(&self.number);
         if others.is_empty() {
-            listeners.remove(&self.channel);
+            state.observers.remove(&self.name);
+            self.channels.toggle(state, &self.name);
         }
     }
 }

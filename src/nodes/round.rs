@@ -1,7 +1,9 @@
-//! One question to all nodes, and their answers as they come.
+//! One question to all nodes, and their answers as they come. Only the votes of members count, one
+//! for each seat.
 
-use super::identity::Identity;
 use crate::proto::Moment;
+use crate::proto::membership::{Electorate, Voter};
+use crate::proto::quorum::{self, Quorum, Renewal, set_of};
 use crate::resp::NodeError;
 use crate::script::{Answer, Op};
 use crate::sync::Lock;
@@ -17,25 +19,116 @@ pub(crate) struct Round {
     state: Lock<State>,
 }
 
+/// A round as it stands.
+#[derive(Clone, Copy)]
+pub(crate) struct Votes<'a> {
+    pub(crate) answers: &'a [Answer],
+    pub(crate) quorum: Quorum,
+    /// The nodes that have published a wake-up or a grant for this take, as a bit mask.
+    pub(crate) woken: u64,
+    electorate: Option<&'a Arc<Electorate>>,
+}
+
 struct State {
     answers: Vec<Answer>,
-    /// The servers that have answered.
-    voters: Vec<Identity>,
+    quorum: Quorum,
+    woken: u64,
+    /// Who gave each vote, and by what knowledge they were last checked.
+    voters: Vec<(usize, Voter)>,
+    electorate: Option<Arc<Electorate>>,
     /// How many more answers must come before the outcome can be certain.
     awaited: usize,
     waker: Option<Waker>,
-    heal: Option<Op>,
+    repair: Option<Op>,
     /// The permit that a semaphore's take has won.
     permit: Option<u16>,
 }
 
+impl Votes<'_> {
+    pub(crate) fn having(self, test: impl Fn(&Answer) -> bool) -> u64 {
+        set_of(self.answers.iter().map(test))
+    }
+
+    pub(crate) fn are_complete(self) -> bool {
+        !self.answers.iter().any(Answer::is_pending)
+    }
+
+    /// Whether the votes of both rounds were counted among the same members, so that they add up.
+    pub(crate) fn is_comparable_to(self, other: Votes<'_>) -> bool {
+        self.electorate.zip(other.electorate).is_none_or(|(own, other)| own == other)
+    }
+
+    /// Whether a quorum has done as asked.
+    pub(crate) fn is_acknowledged(self) -> bool {
+        self.quorum.is_met_by(self.having(|it| matches!(it, Answer::Done)))
+    }
+
+    /// The outcome of a renewal, once it is certain.
+    pub(crate) fn renewal(self) -> Option<Renewal> {
+        let outcome = quorum::renewal(self.quorum, self.answers.iter().map(Answer::vote));
+        (outcome != Renewal::Pending).then_some(outcome)
+    }
+}
+
+impl State {
+    fn votes(&self) -> Votes<'_> {
+        Votes {
+            answers: &self.answers,
+            quorum: self.quorum,
+            woken: self.woken,
+            electorate: self.electorate.as_ref(),
+        }
+    }
+
+    /// Whether this vote counts. What the client has learnt with it may void earlier ones.
+    fn admits(&mut self, node: usize, voter: Voter, electorate: &Arc<Electorate>) -> bool {
+        if !self.electorate.as_ref().is_some_and(|it| Arc::ptr_eq(it, electorate)) {
+            self.awaited = if self.quorum == electorate.quorum && self.voters.is_empty() {
+                self.awaited
+            } else {
+                0
+            };
+            (self.electorate, self.quorum) = (Some(electorate.clone()), electorate.quorum);
+            for (node, _) in self.voters.extract_if(.., |(_, voter)| !electorate.admits(voter)) {
+                self.answers.get_mut(node).into_iter().for_each(|it| *it = disowned());
+            }
+        }
+        let has_voted =
+            self.voters.iter().any(|(other, it)| *other != node && it.seat == voter.seat);
+        let counts = electorate.admits(&voter) && !has_voted;
+        if counts {
+            self.voters.reserve_exact(self.answers.len().saturating_sub(self.voters.len()));
+            self.voters.push((node, voter));
+        }
+        counts
+    }
+}
+
+fn disowned() -> Answer {
+    Answer::Failed(NodeError::passing(
+        "gave a vote that does not count, as the members are changing",
+    ))
+}
+
 impl Round {
-    /// The reader is not woken for fewer than `awaited` answers.
-    pub(crate) fn new(nodes: usize, awaited: usize, started: Moment) -> Arc<Self> {
-        let (answers, voters) = (vec![Answer::Pending; nodes], Vec::new());
-        let state =
-            Lock::new(State { answers, voters, awaited, waker: None, heal: None, permit: None });
-        Arc::new(Self { started, sent: false.into(), state })
+    pub(super) fn new(nodes: usize, quorum: Quorum, started: Moment) -> Arc<Self> {
+        let state = State {
+            answers: vec![Answer::Pending; nodes],
+            // No outcome is certain before a quorum has answered, or too many have failed for one.
+            awaited: quorum.needed().min((nodes + 1).saturating_sub(quorum.needed())),
+            quorum,
+            woken: 0,
+            voters: Vec::new(),
+            electorate: None,
+            waker: None,
+            repair: None,
+            permit: None,
+        };
+        Arc::new(Self { started, sent: false.into(), state: Lock::new(state) })
+    }
+
+    pub(crate) fn wake_at_each_answer(&self) {
+        self.state.lock().awaited = 0;
     }
 
     pub(super) fn set_sent(&self) {
@@ -49,52 +142,57 @@ impl Round {
         self.sent.load(SeqCst)
     }
 
-    /// Records an answer, given by the server `voter` if it is a vote.
-    /// Returns the heal to send, if the node turns out to need one.
-    pub(crate) fn answer(
+    /// Records an answer. A vote comes with its voter, and with all that the client knows after the
+    /// reply that carried it. Returns the repair to send, if the node turns out to need one.
+    pub(super) fn answer(
         &self,
         node: usize,
         mut answer: Answer,
-        voter: Option<Identity>,
+        vote: Option<(Voter, &Arc<Electorate>)>,
     ) -> Option<Op> {
         let mut state = self.state.lock();
-        if let Some(voter) = voter {
-            // The handshake finds twins that are connected at once. This catches an address that
-            // connects, or moves to another's server, within the round.
-            if state.voters.iter().any(|earlier| earlier.is_same_server(&voter)) {
-                answer = Answer::Failed(NodeError::passing(
-                    "is the same server as one that has voted; list each server once",
-                ));
-            }
-            // A release has no voters, so its round needs no room for them.
-            let room = state.answers.len().saturating_sub(state.voters.len());
-            state.voters.reserve_exact(room);
-            state.voters.push(voter);
+        // A grant that is published in the batch that has refused the take can come first.
+        if state.woken & 1 << node != 0 && state.answers.get(node)?.is_grant() {
+            return None;
+        }
+        if vote.is_some_and(|(voter, electorate)| !state.admits(node, voter, electorate)) {
+            answer = disowned();
         }
         state.permit.inspect(|won| settle(&mut answer, *won));
-        let heal = if matches!(answer, Answer::Free) { state.heal.clone() } else { None };
+        let repair = if matches!(answer, Answer::Free) { state.repair.clone() } else { None };
         *state.answers.get_mut(node)? = answer;
         state.awaited = state.awaited.saturating_sub(1);
         let waker = if state.awaited == 0 { state.waker.take() } else { None };
         drop(state);
-        if let Some(waker) = waker {
-            waker.wake();
-        }
-        heal
+        waker.into_iter().for_each(Waker::wake);
+        repair
     }
 
-    pub(crate) fn read<T>(&self, read: impl FnOnce(&[Answer]) -> T) -> T {
-        read(&self.state.lock().answers)
+    /// These nodes have published something for the take.
+    pub(super) fn wake(&self, nodes: u64) {
+        let mut state = self.state.lock();
+        state.woken |= nodes;
+        let waker = state.waker.take();
+        drop(state);
+        waker.into_iter().for_each(Waker::wake);
     }
 
-    /// Waits until `decide` gives an outcome. It must give one once no answer is pending.
+    pub(crate) fn read<T>(&self, read: impl FnOnce(Votes<'_>) -> T) -> T {
+        read(self.state.lock().votes())
+    }
+
+    pub(crate) fn answers(&self) -> Vec<Answer> {
+        self.read(|votes| votes.answers.to_vec())
+    }
+
+    /// Waits until `decide` gives an outcome.
     pub(crate) fn until<T>(
         &self,
-        mut decide: impl FnMut(&[Answer]) -> Option<T>,
+        mut decide: impl FnMut(Votes<'_>) -> Option<T>,
     ) -> impl Future<Output = T> {
         std::future::poll_fn(move |cx| {
             let mut state = self.state.lock();
-            decide(&state.answers).map(Poll::Ready).unwrap_or_else(|| {
+            decide(state.votes()).map(Poll::Ready).unwrap_or_else(|| {
                 state.waker = Some(cx.waker().clone());
                 Poll::Pending
             })
@@ -102,7 +200,12 @@ impl Round {
     }
 
     pub(crate) async fn all_answers(&self) -> Vec<Answer> {
-        self.until(|answers| (!answers.iter().any(Answer::is_pending)).then(|| answers.to_vec()))
+        self.until(|votes| votes.are_complete().then(|| votes.answers.to_vec())).await
+    }
+
+    /// Waits until a quorum has done as asked, or all have answered. Returns whether it has.
+    pub(crate) async fn acknowledged(&self) -> bool {
+        self.until(|it| (it.is_acknowledged() || it.are_complete()).then(|| it.is_acknowledged()))
             .await
     }
 
@@ -113,10 +216,10 @@ impl Round {
         state.answers.iter_mut().for_each(|answer| settle(answer, won));
     }
 
-    /// Has `heal` sent to each node that answers *free* from now on. Returns those that already have.
-    pub(crate) fn heal_late_answers(&self, heal: Op) -> Vec<usize> {
+    /// Has `repair` sent to each node that answers *free* from now on. Returns those that already have.
+    pub(super) fn repair_late_answers(&self, repair: Op) -> Vec<usize> {
         let mut state = self.state.lock();
-        state.heal = Some(heal);
+        state.repair = Some(repair);
         let answers = state.answers.iter().enumerate();
         answers.filter(|(_, answer)| matches!(answer, Answer::Free)).map(|(node, _)| node).collect()
     }
@@ -125,7 +228,7 @@ impl Round {
 fn settle(answer: &mut Answer, won: u16) {
     match *answer {
         Answer::Permit { number, offer } if number == won => *answer = Answer::Granted(offer),
-        Answer::Permit { .. } | Answer::Refused(_) => *answer = Answer::Free,
+        Answer::Permit { .. } | Answer::Refused(_) if !answer.stands() => *answer = Answer::Free,
         _ => {}
     }
 }

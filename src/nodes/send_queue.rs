@@ -1,13 +1,13 @@
 //! The bounded queue of ops for one node. It outlives the node's connections.
 //!
 //! Renewals go first, so that no number of attempts can cost a lock that is held. Then come
-//! releases, and then the rest. Within each of these classes, ops keep their order.
+//! releases and the ops of waiters, and then the rest. Within each of these classes, ops keep their order.
 
-use super::Round;
+use super::round::Round;
 use crate::proto::Moment;
+use crate::proto::membership::chores::Change;
 use crate::resp::NodeError;
-use crate::script::marker::Errand;
-use crate::script::{Answer, Op, Ownership};
+use crate::script::{Answer, Op, Renewing};
 use crate::sync::Lock;
 use futures::task::AtomicWaker;
 use std::collections::VecDeque;
@@ -28,9 +28,20 @@ pub(super) struct Job {
     pub(super) batch_limit: usize,
 }
 
+/// A reading of the node's state, after a change if it has one.
+#[derive(Default)]
 pub(super) struct Probe {
-    pub(super) errand: Errand,
-    pub(super) round: Arc<Round>,
+    pub(super) change: Option<Change>,
+    pub(super) round: Option<Arc<Round>>,
+    /// How many script calls it has taken so far.
+    pub(super) calls: u8,
+}
+
+impl Probe {
+    pub(super) fn end(&mut self, node: usize, outcome: Result<(), NodeError>) {
+        let answer = outcome.map_or_else(Answer::Failed, |()| Answer::Done);
+        self.round.take().map(|round| round.answer(node, answer, None));
+    }
 }
 
 pub(super) struct SendQueue {
@@ -44,7 +55,7 @@ struct Inbox {
     renewals: Jobs,
     releases: Jobs,
     others: Jobs,
-    /// Few, since a client runs one discovery and one search for floors at a time.
+    /// Few, since a client runs one discovery and one chore at a time.
     probes: VecDeque<Probe>,
     /// Why ops fail at once, so that a node that is out costs callers nothing.
     shut: Option<NodeError>,
@@ -74,9 +85,12 @@ impl Jobs {
 impl Inbox {
     fn class_for(&mut self, op: &Op) -> &mut Jobs {
         match op {
-            Op::Renew { .. } => &mut self.renewals,
-            // Both can move a queue's entry, so they must keep their order.
-            Op::Release { .. } | Op::Requeue { .. } => &mut self.releases,
+            // The other kinds of renewal must follow their take.
+            Op::Renew { how: Renewing::Plain, .. } => &mut self.renewals,
+            // These can move a queue's entry, so they must keep their order.
+            Op::Release { .. } | Op::Requeue { .. } | Op::Take { waits: Some(_), .. } => {
+                &mut self.releases
+            }
             _ => &mut self.others,
         }
     }
@@ -87,11 +101,6 @@ impl Inbox {
 
     fn len(&self) -> usize {
         self.renewals.jobs.len() + self.releases.jobs.len() + self.others.jobs.len()
-    }
-
-    fn has_only_routine_jobs(&self) -> bool {
-        let looks = self.others.jobs.front().is_some_and(|job| job.op.is_far_look());
-        self.len() == usize::from(looks)
     }
 }
 
@@ -116,7 +125,7 @@ impl Job {
             Op::Renew { ownership, .. } if ownership.is_closed() => {
                 "was not asked, as the lock had ended"
             }
-            op if op.ownership().is_some_and(Ownership::is_closed) => return false,
+            op if op.ownership().is_some_and(|it| it.is_closed()) => return false,
             Op::Take { ttl, .. } if waited > *ttl => "was not asked before the lease was used up",
             _ if waited > patience => "is too far behind with its requests",
             _ => return true,
@@ -127,10 +136,10 @@ impl Job {
 
     fn note_sent(&self, node: usize) {
         match &self.op {
-            Op::Take { ownership, .. } | Op::Succeed { ownership, .. } => {
+            Op::Take { ownership, .. } | Op::Transfer { ownership, .. } => {
                 ownership.set_reached(node, true)
             }
-            Op::Heal { ownership, .. } => ownership.set_healed(node),
+            Op::Renew { ownership, how: Renewing::Repair(_), .. } => ownership.set_repaired(node),
             _ => {}
         }
         self.round.iter().for_each(|round| round.set_sent());
@@ -159,28 +168,29 @@ impl SendQueue {
         // `next_batch` notes under this lock that a take has gone, and sends none for an owner that
         // is closed. So a release either follows its take, or finds that the take will never go.
         let mut inbox = self.inbox.lock();
-        if let Op::Release { ownership, entry, partial, .. } = &op
-            && ownership.reached() & 1 << self.index == 0
-        {
-            match entry {
-                Some(entry) if !partial => {
-                    op = Op::Requeue { spec: ownership.spec.clone(), entry: *entry }
+        if let Op::Release { ownership, entry, .. } = &mut op {
+            let has = |nodes: u64| nodes & 1 << self.index != 0;
+            // A grant has taken the entry out, and a refusal has left it where it belongs.
+            entry.take_if(|it| {
+                if it.ticket.is_none() {
+                    has(ownership.granted())
+                } else {
+                    !has(ownership.reached())
                 }
-                _ => {
-                    let answer = inbox.shut.clone().map_or(Answer::Done, Answer::Failed);
-                    return drop(round.map(|round| round.answer(self.index, answer, None)));
+            });
+            match *entry {
+                _ if has(ownership.reached()) => {}
+                Some(entry) => op = Op::Requeue { spec: ownership.spec.clone(), entry },
+                None => {
+                    return drop(round.map(|round| round.answer(self.index, Answer::Done, None)));
                 }
             }
-        }
-        // The grant took the entry out, and to look for it the node would read the whole queue.
-        if let Op::Release { ownership, entry, .. } = &mut op {
-            entry.take_if(|entry| entry.ticket.is_none() && ownership.gave_permit(self.index));
         }
         let mut job = Job { op, round, batch_limit: usize::MAX };
         if inbox.shut.as_ref().is_some_and(|error| !job.survives(self.index, error)) {
             return;
         }
-        let was_routine = inbox.has_only_routine_jobs();
+        let was_empty = inbox.len() == 0;
         let class = inbox.class_for(&job.op);
         if !job.op.is_release() {
             if class.bounded >= MOST_QUEUED {
@@ -197,16 +207,15 @@ impl SendQueue {
         class.jobs.push_back(job);
         let queued = inbox.len();
         drop(inbox);
-        // The session needs a wake-up for the first job and the first that is in a hurry, and for a
-        // full batch or a renewal, which it may send although replies are out. Any other job goes
-        // with the next reply.
-        if was_routine || queued == BATCH_KEYS || is_first_renewal {
+        // The session needs a wake-up for the first job, and for a full batch or a renewal, which it
+        // may send although replies are out. Any other job goes with the next reply.
+        if was_empty || queued == BATCH_KEYS || is_first_renewal {
             self.waker.wake();
         }
     }
 
-    pub(super) fn probe(&self, errand: Errand, round: Arc<Round>) {
-        self.inbox.lock().probes.push_back(Probe { errand, round });
+    pub(super) fn probe(&self, change: Option<Change>, round: Arc<Round>) {
+        self.inbox.lock().probes.push_back(Probe { change, round: Some(round), calls: 0 });
         self.waker.wake();
     }
 
@@ -237,9 +246,7 @@ impl SendQueue {
     /// Gives up what waited for a connection that failed.
     pub(super) fn disconnected(&self, error: &NodeError, now: Moment) {
         let inbox = &mut *self.inbox.lock();
-        for probe in inbox.probes.drain(..) {
-            probe.round.answer(self.index, Answer::Failed(error.clone()), None);
-        }
+        inbox.probes.drain(..).for_each(|mut probe| probe.end(self.index, Err(error.clone())));
         inbox
             .releases
             .retain(|job| !matches!(job.op, Op::Release { expires, .. } if expires < now));
@@ -266,14 +273,12 @@ impl SendQueue {
         self.inbox.lock().len()
     }
 
-    pub(super) fn has_work(&self) -> bool {
-        self.queued() > 0 || self.has_probe()
+    pub(super) fn has_releases(&self) -> bool {
+        self.inbox.lock().releases.jobs.iter().any(|job| job.op.is_release())
     }
 
-    /// Whether nothing waits here but perhaps one look from far back in a queue.
-    pub(super) fn is_routine(&self) -> bool {
-        let inbox = self.inbox.lock();
-        inbox.probes.is_empty() && inbox.has_only_routine_jobs()
+    pub(super) fn has_work(&self) -> bool {
+        self.queued() > 0 || self.has_probe()
     }
 
     /// Takes the next jobs that are still worth sending, up to the size of a batch.
@@ -311,45 +316,20 @@ impl SendQueue {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::retry::Look;
-    use crate::script::QueueEntry;
+    use crate::proto::quorum::Quorum;
+    use crate::proto::waiting::QueueEntry;
     use crate::script::samples::{TTL, ownership, renew, take};
 
     #[test]
-    fn a_node_that_was_sent_a_heal_is_sent_the_release_though_it_refused_the_take() {
+    fn a_node_that_was_sent_a_repair_is_sent_the_release_though_it_refused_the_take() {
         let (queue, ownership) = (SendQueue::new(0), ownership("x"));
         queue.submit(
-            Op::Heal { ownership: ownership.clone(), ttl: TTL, token: 1, entry: None },
+            Op::Renew { ownership: ownership.clone(), ttl: TTL, how: Renewing::Repair(1) },
             None,
         );
         assert_eq!(queue.next_batch(Moment::default(), TTL, false).len(), 1);
         ownership.set_reached(0, false);
         assert_eq!(ownership.reached(), 1);
-    }
-
-    fn look(is_far: bool) -> Op {
-        let entry = Some(QueueEntry { queue: 1, ticket: Some(7) });
-        let look = Look { is_far, ..Look::default() };
-        Op::Take { ownership: ownership("x"), ttl: TTL, proposal: 1, entry, look }
-    }
-
-    #[test]
-    fn only_a_look_from_far_back_is_routine() {
-        let is_routine = |op| {
-            let queue = SendQueue::new(0);
-            queue.submit(op, None);
-            queue.is_routine()
-        };
-        assert_eq!([look(true), look(false), take("x", 1)].map(is_routine), [true, false, false]);
-    }
-
-    #[test]
-    fn the_job_that_ends_a_routine_wakes_the_session() {
-        let queue = SendQueue::new(0);
-        queue.submit(look(true), None);
-        queue.watch(Waker::noop());
-        queue.submit(take("y", 1), None);
-        assert!(queue.waker.take().is_none(), "a wake-up uses up the waker");
     }
 
     #[test]
@@ -363,7 +343,8 @@ mod tests {
     #[test]
     fn a_renewal_goes_ahead_of_takes_and_a_take_that_would_be_late_stays_home() {
         let (queue, start) = (SendQueue::new(0), Moment::default());
-        let (late, timely) = (Round::new(1, 1, start), Round::new(1, 1, start + TTL));
+        let (late, timely) =
+            (Round::new(1, Quorum::of(1), start), Round::new(1, Quorum::of(1), start + TTL));
         queue.submit(take("a", 1), Some(late.clone()));
         queue.submit(take("b", 2), Some(timely));
         queue.submit(renew("c"), None);
@@ -371,16 +352,17 @@ mod tests {
         let batch = queue.next_batch(start + TTL + TTL / 2, TTL, false);
         let ops: Vec<_> = batch.iter().map(|job| &job.op).collect();
         assert!(matches!(ops[..], [Op::Renew { .. }, Op::Take { proposal: 2, .. }]), "{ops:?}");
-        assert!(late.read(|answers| matches!(answers, [Answer::Failed(_)])));
+        assert!(late.read(|votes| matches!(votes.answers, [Answer::Failed(_)])));
     }
 
     #[test]
     fn a_release_that_waits_out_an_outage_puts_no_waiter_back_in_the_queue() {
         let ownership = ownership("x");
         ownership.set_reached(0, true);
-        let (queue, entry) = (SendQueue::new(0), Some(QueueEntry { queue: 1, ticket: Some(7) }));
+        let (queue, entry) =
+            (SendQueue::new(0), Some(QueueEntry { waiter: 1, ticket: Some(7), callers: 1 }));
         let expires = Moment::NEVER;
-        queue.submit(Op::Release { ownership, token: None, entry, partial: true, expires }, None);
+        queue.submit(Op::Release { ownership, entry, undoes: false, expires }, None);
 
         queue.shut(&NodeError::passing("is out"));
         queue.open();
@@ -388,6 +370,6 @@ mod tests {
         let [Job { op: Op::Release { entry: Some(entry), .. }, .. }] = batch.as_slice() else {
             panic!("the release was dropped");
         };
-        assert_eq!((entry.queue, entry.ticket), (1, None));
+        assert_eq!((entry.waiter, entry.ticket), (1, None));
     }
 }

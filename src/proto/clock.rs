@@ -3,7 +3,7 @@
 use super::Moment;
 
 /// A node whose clock has reached this, in the year 2246, gives no vote. The numbers from here to
-/// the end of tokens are left for counting on. `marker.lua` has the same.
+/// the end of tokens are left for counting on.
 pub(crate) const HORIZON: u64 = (1 << 53) - (1 << 48);
 
 /// The offset from the client's clock to a node's, after the node read `time` between `sent` and

@@ -1,15 +1,15 @@
-//! Who leads, by what the nodes show; and what an observer tells its caller, and when it looks.
+//! Who leads, by what the nodes show; and what an observer tells its caller, and when it polls.
 
 use super::Moment;
-use super::quorum::{blocks_quorum, quorum};
+use super::quorum::Quorum;
 use std::time::Duration;
 
-/// How often an observer looks though nothing has told it to, at the least and at the most.
+/// How often an observer polls though nothing has told it to, at the least and at the most.
 const SLOW_POLL: Duration = Duration::from_secs(50);
 const SLOW_POLL_JITTER_MICROS: u64 = 20_000_000;
-/// How often it looks while no quorum can tell it, or answers it.
+/// How often it polls while no quorum can tell it, or answers it.
 const POLL: Duration = Duration::from_secs(1);
-/// How long after the end of the leader's lease it looks, so that the nodes agree on that end.
+/// How long after the end of the leader's lease it polls, so that the nodes agree on that end.
 const AFTER_LAPSE: Duration = Duration::from_millis(20);
 
 /// One node's answer to who leads.
@@ -31,9 +31,9 @@ pub(crate) enum Verdict {
 
 /// A leader is one that a quorum shows. The `known` one stays until it cannot have a quorum, so
 /// that a silent node does not make it come and go.
-pub(crate) fn verdict(answers: &[Shown], known: Option<u64>) -> Verdict {
+pub(crate) fn verdict(quorum: Quorum, answers: &[Shown], known: Option<u64>) -> Verdict {
     let count = |wanted| answers.iter().filter(|it| **it == wanted).count();
-    let (needed, pending) = (quorum(answers.len()), count(Shown::Pending));
+    let (needed, pending) = (quorum.needed(), count(Shown::Pending));
     let heard = answers.len() - pending - count(Shown::Silent);
     let tokens = answers.iter().filter_map(|it| match it {
         Shown::Token(token) => Some((count(*it), *token)),
@@ -41,7 +41,7 @@ pub(crate) fn verdict(answers: &[Shown], known: Option<u64>) -> Verdict {
     });
     let may_lead = |token: &u64| {
         let showing = count(Shown::Token(*token));
-        showing > 0 && !blocks_quorum(heard - showing, answers.len())
+        showing > 0 && heard - showing + needed <= quorum.members()
     };
     match tokens.max().unwrap_or_default() {
         (showing, token) if showing >= needed => Verdict::Leader(token),
@@ -57,11 +57,11 @@ pub(crate) struct Watch {
     /// The leader's token, or none, as the caller was last told. Unset at first and after an error.
     told: Option<Option<u64>>,
     highest: u64,
-    /// Counts the news that it must look for, and how much of that a look has covered.
+    /// Counts the news that it must poll for, and how much of that a poll has covered.
     news: u64,
     covered: u64,
-    /// When the latest look began, and when the leader's lease ends unless it is renewed.
-    looked: Moment,
+    /// When the latest poll began, and when the leader's lease ends unless it is renewed.
+    polled: Moment,
     lapses: Moment,
     jitter: Duration,
     failed: bool,
@@ -86,23 +86,23 @@ impl Watch {
         is_news
     }
 
-    /// To be passed to [`saw`](Self::saw), from before the look is sent.
+    /// To be passed to [`saw`](Self::saw), from before the poll is sent.
     pub(crate) fn news(&self) -> u64 {
         self.news
     }
 
     /// `subscribed` says that a quorum of nodes can tell it of a change.
-    pub(crate) fn look_at(&self, subscribed: bool) -> Moment {
+    pub(crate) fn poll_at(&self, subscribed: bool) -> Moment {
         let poll = if subscribed { SLOW_POLL + self.jitter } else { POLL };
         match self.leader() {
-            _ if self.failed => self.looked + POLL,
+            _ if self.failed => self.polled + POLL,
             _ if self.news > self.covered => Moment::default(),
-            Some(_) => (self.looked + poll).min(self.lapses + AFTER_LAPSE),
-            None => self.looked + poll,
+            Some(_) => (self.polled + poll).min(self.lapses + AFTER_LAPSE),
+            None => self.polled + poll,
         }
     }
 
-    /// Records a look that began at `began`, and found this leader with a lease until `lapses`.
+    /// Records a poll that began at `began`, and found this leader with a lease until `lapses`.
     /// Returns whether the caller must be told of [`leader`](Self::leader).
     pub(crate) fn saw(
         &mut self,
@@ -113,12 +113,12 @@ impl Watch {
     ) -> bool {
         let token = token.filter(|token| *token >= self.highest);
         self.highest = self.highest.max(token.unwrap_or(0));
-        (self.looked, self.lapses, self.covered, self.failed) = (began, lapses, news, false);
+        (self.polled, self.lapses, self.covered, self.failed) = (began, lapses, news, false);
         self.told.replace(token) != Some(token)
     }
 
     pub(crate) fn failed(&mut self, now: Moment) {
-        (self.told, self.looked, self.failed) = (None, now, true);
+        (self.told, self.polled, self.failed) = (None, now, true);
     }
 }
 
@@ -127,23 +127,27 @@ mod tests {
     use super::Shown::{Nobody, Pending, Silent, Token};
     use super::*;
 
+    fn verdict_of(answers: &[Shown], known: Option<u64>) -> Verdict {
+        verdict(Quorum::of(answers.len()), answers, known)
+    }
+
     fn at(seconds: u64) -> Moment {
         Moment::default() + Duration::from_secs(seconds)
     }
 
     #[test]
     fn a_leader_needs_a_quorum_and_a_hung_minority_delays_no_clear_answer() {
-        assert_eq!(verdict(&[Token(7), Token(7), Pending], None), Verdict::Leader(7));
-        assert_eq!(verdict(&[Nobody, Nobody, Pending], None), Verdict::Nobody);
-        assert_eq!(verdict(&[Token(7), Nobody, Pending], None), Verdict::Pending);
-        assert_eq!(verdict(&[Token(7), Token(8), Silent], None), Verdict::Nobody);
-        assert_eq!(verdict(&[Token(7), Silent, Silent], Some(7)), Verdict::NoQuorum);
+        assert_eq!(verdict_of(&[Token(7), Token(7), Pending], None), Verdict::Leader(7));
+        assert_eq!(verdict_of(&[Nobody, Nobody, Pending], None), Verdict::Nobody);
+        assert_eq!(verdict_of(&[Token(7), Nobody, Pending], None), Verdict::Pending);
+        assert_eq!(verdict_of(&[Token(7), Token(8), Silent], None), Verdict::Nobody);
+        assert_eq!(verdict_of(&[Token(7), Silent, Silent], Some(7)), Verdict::NoQuorum);
     }
 
     #[test]
     fn a_known_leader_stays_while_it_may_have_a_quorum() {
-        assert_eq!(verdict(&[Token(7), Nobody, Silent], Some(7)), Verdict::Leader(7));
-        assert_eq!(verdict(&[Token(7), Nobody, Nobody], Some(7)), Verdict::Nobody);
+        assert_eq!(verdict_of(&[Token(7), Nobody, Silent], Some(7)), Verdict::Leader(7));
+        assert_eq!(verdict_of(&[Token(7), Nobody, Nobody], Some(7)), Verdict::Nobody);
     }
 
     #[test]
@@ -158,14 +162,14 @@ mod tests {
     fn renewals_put_off_the_look_and_news_during_a_look_needs_another() {
         let mut watch = Watch::new(0);
         watch.saw(Some(5), at(9), at(1), watch.news());
-        assert_eq!(watch.look_at(true), at(9) + AFTER_LAPSE);
-        assert_eq!(watch.look_at(false), at(2));
+        assert_eq!(watch.poll_at(true), at(9) + AFTER_LAPSE);
+        assert_eq!(watch.poll_at(false), at(2));
         assert!(!watch.heard(5, at(20)));
-        assert_eq!(watch.look_at(true), at(20) + AFTER_LAPSE);
+        assert_eq!(watch.poll_at(true), at(20) + AFTER_LAPSE);
 
         let news = watch.news();
         assert!(watch.heard(0, at(3)));
         watch.saw(Some(5), at(20), at(3), news);
-        assert_eq!(watch.look_at(true), Moment::default());
+        assert_eq!(watch.poll_at(true), Moment::default());
     }
 }

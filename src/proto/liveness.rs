@@ -2,8 +2,7 @@
 //!
 //! A dropped flow and a slow server look alike on one connection. Only a second one tells them
 //! apart, and it costs the server a handshake. So it is tried soon enough to save the shortest
-//! lease, but not for a delay that the server has been showing or that a crowd explains, and ever
-//! more rarely in vain.
+//! lease, but not for a delay that the server has been showing, and ever more rarely in vain.
 
 use super::{Moment, backoff};
 use std::time::Duration;
@@ -12,8 +11,7 @@ use std::time::Duration;
 const LEAST_ALLOWANCE: Duration = Duration::from_millis(10);
 /// A silent connection is kept for this many time-outs, so that releases can follow their takes.
 const PATIENCE: u32 = 3;
-/// How long a crowd counts after it was last seen, which spans a waiter's next look.
-const CROWD_LASTS: Duration = Duration::from_secs(5);
+
 /// The longest pause after a false alarm, in allowances.
 const LONGEST_PAUSE: u32 = 16;
 
@@ -27,8 +25,7 @@ pub(crate) struct Liveness {
     latency: (Duration, Moment),
     /// The shortest lease that was sent, and when it ends.
     lease: (Duration, Moment),
-    /// Until when a crowd of other clients is taken to use the server.
-    crowded_until: Moment,
+
     /// How many have come in a row, and the latest.
     false_alarms: (u32, Moment),
 }
@@ -41,7 +38,7 @@ impl Liveness {
             heard: long_ago,
             latency: (Duration::ZERO, long_ago),
             lease: (Duration::MAX, long_ago),
-            crowded_until: long_ago,
+
             false_alarms: (0, long_ago),
         }
     }
@@ -68,20 +65,10 @@ impl Liveness {
         }
     }
 
-    /// The server has a long queue of other clients. A lag is then the likelier cause of a silence,
-    /// and all of them would answer it with a handshake at the same moment.
-    pub(crate) fn saw_crowd(&mut self, now: Moment) {
-        self.crowded_until = now + CROWD_LASTS;
-    }
-
     /// How long a quick server may be silent, from `start` on.
     pub(crate) fn allowance(&self, start: Moment) -> Duration {
-        self.allowance_of(self.timeout / 4, start)
-    }
-
-    fn allowance_of(&self, most: Duration, start: Moment) -> Duration {
         let lease = if start <= self.lease.1 { self.lease.0 } else { Duration::MAX };
-        most.min(lease / 8).max(LEAST_ALLOWANCE)
+        (self.timeout / 4).min(lease / 8).max(LEAST_ALLOWANCE)
     }
 
     /// When to try a second connection, if the oldest command without a reply was `sent` then.
@@ -91,14 +78,6 @@ impl Liveness {
         let longest = allowance.saturating_mul(LONGEST_PAUSE);
         let pause = backoff::doubled(allowance, count.saturating_sub(1), longest);
         (start + allowance.max(self.latency.0.saturating_mul(2))).max(latest + pause)
-    }
-
-    /// The same if no caller is in a hurry. In a crowd that is later, but still soon enough for a
-    /// second connection to take over before the time-out.
-    pub(crate) fn doubt_idly_at(&self, sent: Moment) -> Moment {
-        let start = sent.max(self.heard);
-        let most = if start < self.crowded_until { self.timeout / 4 * 3 } else { Duration::ZERO };
-        self.doubt_at(sent).max(start + self.allowance_of(most, start))
     }
 
     /// When to close that connection although no other works. Each reply puts this off.
@@ -133,16 +112,6 @@ mod tests {
         server.lease_sent(ms(400), at(0));
         server.lease_sent(ms(30_000), at(10));
         assert_eq!([100, 500].map(|sent| server.doubt_at(at(sent))), [at(150), at(750)]);
-    }
-
-    #[test]
-    fn a_crowd_excuses_a_longer_silence_for_a_while_and_costs_no_short_lease() {
-        let mut server = Liveness::new(ms(1000));
-        server.saw_crowd(at(0));
-        assert_eq!([2000, 6000].map(|sent| server.doubt_idly_at(at(sent))), [at(2750), at(6250)]);
-        assert_eq!(server.doubt_at(at(2000)), at(2250));
-        server.lease_sent(ms(3200), at(0));
-        assert_eq!(server.doubt_idly_at(at(2000)), at(2400));
     }
 
     #[test]

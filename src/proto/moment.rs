@@ -19,6 +19,7 @@ impl Moment {
         self.0
     }
 
+    #[cfg(test)]
     pub(crate) fn earlier_by(self, span: Duration) -> Self {
         Self(self.0.saturating_sub(u64::try_from(span.as_micros()).unwrap_or(u64::MAX)))
     }

@@ -1,7 +1,7 @@
 //! Which of a semaphore's permits an attempt is for. Each node grants one that it has free, and a
 //! grant is a vote for that permit alone.
 
-use super::winning::{WinningSets, set_of};
+use super::quorum::{Quorum, set_of};
 
 /// The most permits that a semaphore can have. Part of the stored format.
 pub(crate) const MOST: u16 = 1024;
@@ -13,10 +13,10 @@ pub(crate) fn leading(granted: impl Iterator<Item = u16> + Clone) -> Option<u16>
 }
 
 /// Where to look next, after each node that granted has named its first free permit from `start`
-/// on, and they did not agree. No permit before that can be free on a winning set, so repeating
+/// on, and they did not agree. No permit before that can be free on a quorum, so repeating
 /// this finds one that is, if there is one. `None` if too few granted for that.
 pub(crate) fn next_start(
-    sets: WinningSets<'_>,
+    quorum: Quorum,
     granted: &[Option<u16>],
     start: u16,
     permits: u16,
@@ -25,21 +25,12 @@ pub(crate) fn next_start(
     let place = |permit: u16| (permit < start, permit);
     let up_to =
         |last| set_of(named.clone().map(|it| it.is_some_and(|it| place(it) <= place(last))));
-    named.clone().flatten().filter(|it| sets.contains(up_to(*it))).min_by_key(|it| place(*it))
+    named.clone().flatten().filter(|it| quorum.is_met_by(up_to(*it))).min_by_key(|it| place(*it))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::winning::Overlap;
-
-    #[test]
-    fn a_retry_passes_over_a_permit_that_only_a_plain_majority_has_free() {
-        let beside_five = WinningSets { nodes: 3, others: &[Overlap { shared: 0b111, nodes: 5 }] };
-        let granted = [Some(0), Some(0), Some(1)];
-        assert_eq!(next_start(WinningSets::plain(3), &granted, 0, 2), Some(0));
-        assert_eq!(next_start(beside_five, &granted, 0, 2), Some(1));
-    }
 
     #[test]
     fn the_permit_with_the_most_grants_leads() {
@@ -60,7 +51,7 @@ mod tests {
                     let granted =
                         [0, 1, 2].map(|n| order.clone().find(|it| is_free(state, n, *it)));
                     let lead = leading(granted.into_iter().flatten());
-                    start = next_start(WinningSets::plain(3), &granted, start, PERMITS).unwrap();
+                    start = next_start(Quorum::of(3), &granted, start, PERMITS).unwrap();
                     granted.iter().filter(|it| **it == lead).count() >= 2
                 });
                 assert!(wins, "{state:012b}");

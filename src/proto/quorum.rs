@@ -1,15 +1,41 @@
 //! The tally: from the votes so far to an outcome, as soon as it is certain.
 
-use super::winning::{WinningSets, set_of, size};
-
-/// The majority of `nodes`, which counts the configured nodes, never those that answer.
-pub(crate) fn quorum(nodes: usize) -> usize {
-    nodes / 2 + 1
+/// The majority of a set's members. It never depends on how many of them answer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Quorum {
+    members: usize,
 }
 
-/// Whether `count` of `nodes` are so many that the rest cannot form a quorum.
-pub(crate) fn blocks_quorum(count: usize, nodes: usize) -> bool {
-    count + quorum(nodes) > nodes
+impl Quorum {
+    pub(crate) const fn of(members: usize) -> Self {
+        Self { members }
+    }
+
+    pub(crate) fn members(self) -> usize {
+        self.members
+    }
+
+    pub(crate) fn needed(self) -> usize {
+        self.members / 2 + 1
+    }
+
+    pub(crate) fn is_met_by(self, nodes: u64) -> bool {
+        size(nodes) >= self.needed()
+    }
+
+    /// Whether these members are so many that the rest cannot form a quorum.
+    pub(crate) fn is_blocked_by(self, nodes: u64) -> bool {
+        size(nodes) + self.needed() > self.members
+    }
+}
+
+/// The nodes whose flag is set, as a bit mask.
+pub(crate) fn set_of(flags: impl Iterator<Item = bool>) -> u64 {
+    flags.zip(0..u64::BITS).fold(0, |set, (flag, node)| set | u64::from(flag) << node)
+}
+
+pub(crate) fn size(nodes: u64) -> usize {
+    nodes.count_ones() as usize
 }
 
 /// One node's part in a round.
@@ -44,6 +70,9 @@ pub(crate) enum Acquire {
 pub(crate) enum Renewal {
     Pending,
     Kept,
+    /// Half of an even number of members have the lock, as when a member was added or removed under
+    /// a bare majority. Nobody else can have had it, so the holder may repair the others.
+    Half,
     Lost,
     /// Too many nodes were silent to tell.
     Failed,
@@ -89,41 +118,41 @@ pub(crate) fn rival_set(votes: impl Iterator<Item = Vote> + Clone) -> u64 {
 }
 
 /// Tallies an acquire. Busy and no quorum are different answers: busy needs a quorum to answer.
-pub(crate) fn acquire(sets: WinningSets<'_>, votes: impl Iterator<Item = Vote> + Clone) -> Acquire {
+pub(crate) fn acquire(quorum: Quorum, votes: impl Iterator<Item = Vote> + Clone) -> Acquire {
     let Tally { pending, yes, no } = Tally::of(votes.clone());
-    if sets.contains(yes) {
+    if quorum.is_met_by(yes) {
         return Acquire::Won;
     }
-    if !sets.contains(yes | no | pending) {
+    if !quorum.is_met_by(yes | no | pending) {
         return Acquire::NoQuorum;
     }
-    if !sets.contains(yes | no) {
+    if !quorum.is_met_by(yes | no) {
         return Acquire::Pending;
     }
     let rival = rival_set(votes);
-    if sets.is_any_quorum(rival) && !sets.contains(yes | pending) {
+    if quorum.is_met_by(rival) {
         Acquire::Held
-    } else if sets.contains(yes | pending) || sets.is_any_quorum(rival | pending) {
+    } else if quorum.is_met_by(yes | pending) || quorum.is_met_by(rival | pending) {
         Acquire::Contested
     } else {
         Acquire::Split
     }
 }
 
-/// Tallies a renewal. Silence is neither a vote nor a sign of loss. Nor is the lack of a winning
-/// set, while a majority may have the key: the other nodes can still be healed.
-pub(crate) fn renewal(sets: WinningSets<'_>, votes: impl Iterator<Item = Vote>) -> Renewal {
+/// Tallies a renewal. Silence is neither a vote nor a sign of loss.
+pub(crate) fn renewal(quorum: Quorum, votes: impl Iterator<Item = Vote>) -> Renewal {
     let Tally { pending, yes, no } = Tally::of(votes);
-    let may_be_healed = size(yes) < quorum(sets.nodes) && size(yes | pending) >= quorum(sets.nodes);
-    if sets.contains(yes) {
+    if quorum.is_met_by(yes) {
         Renewal::Kept
-    } else if blocks_quorum(size(no), sets.nodes) {
+    } else if quorum.is_met_by(no) {
         Renewal::Lost
-    } else if sets.contains(yes | pending)
-        || may_be_healed
-        || blocks_quorum(size(no | pending), sets.nodes)
+    } else if quorum.is_met_by(yes | pending)
+        || quorum.is_met_by(no | pending)
+        || quorum.is_blocked_by(yes | pending) && !quorum.is_blocked_by(yes)
     {
         Renewal::Pending
+    } else if quorum.is_blocked_by(yes) {
+        Renewal::Half
     } else {
         Renewal::Failed
     }
@@ -132,7 +161,7 @@ pub(crate) fn renewal(sets: WinningSets<'_>, votes: impl Iterator<Item = Vote>) 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::winning::Overlap;
+
     use rand::{RngExt, SeedableRng, rngs::StdRng};
 
     const ANSWERS: [Vote; 4] = [Vote::Silent, Vote::Yes, Vote::No(1), Vote::No(2)];
@@ -179,11 +208,7 @@ mod tests {
             } else {
                 Acquire::Split
             };
-            assert_eq!(
-                acquire(WinningSets::plain(votes.len()), votes.iter().copied()),
-                naive,
-                "{votes:?}"
-            );
+            assert_eq!(acquire(Quorum::of(votes.len()), votes.iter().copied()), naive, "{votes:?}");
         }
     }
 
@@ -192,41 +217,19 @@ mod tests {
         let ended = |votes: &Vec<Vote>| {
             if most(votes, |vote| vote == Vote::Yes) {
                 Renewal::Kept
-            } else if most(votes, |vote| !matches!(vote, Vote::No(_))) {
+            } else if most(votes, |vote| matches!(vote, Vote::No(_))) {
+                Renewal::Lost
+            } else if most(votes, |vote| vote != Vote::Yes) {
                 Renewal::Failed
             } else {
-                Renewal::Lost
+                Renewal::Half
             }
         };
         for votes in random_rounds() {
             let mut outcomes: Vec<_> = endings(&votes).iter().map(ended).collect();
             outcomes.dedup();
             let naive = if let [only] = outcomes[..] { only } else { Renewal::Pending };
-            assert_eq!(
-                renewal(WinningSets::plain(votes.len()), votes.iter().copied()),
-                naive,
-                "{votes:?}"
-            );
+            assert_eq!(renewal(Quorum::of(votes.len()), votes.iter().copied()), naive, "{votes:?}");
         }
-    }
-
-    #[test]
-    fn three_nodes_of_five_win_only_all_together() {
-        use Vote::{No, Pending, Silent, Yes};
-        let sets = WinningSets { nodes: 3, others: &[Overlap { shared: 0b111, nodes: 5 }] };
-        let with = |third| {
-            let votes = [Yes, Yes, third].into_iter();
-            (acquire(sets, votes.clone()), renewal(sets, votes))
-        };
-        assert_eq!(with(Yes), (Acquire::Won, Renewal::Kept));
-        assert_eq!(with(Pending), (Acquire::Pending, Renewal::Pending));
-        assert_eq!(with(Silent), (Acquire::NoQuorum, Renewal::Failed));
-        assert_eq!(with(No(1)), (Acquire::Split, Renewal::Failed));
-    }
-
-    #[test]
-    fn a_holder_with_a_quorum_of_its_own_list_is_no_split() {
-        let sets = WinningSets { nodes: 3, others: &[Overlap { shared: 0b100, nodes: 1 }] };
-        assert_eq!(acquire(sets, [Vote::Yes, Vote::Yes, Vote::No(1)].into_iter()), Acquire::Held);
     }
 }

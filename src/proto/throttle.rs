@@ -20,7 +20,7 @@ pub(crate) struct Throttle {
     /// Rounds that began before the latest cut say nothing of its effect.
     cut_at: Moment,
     /// How many cuts in a row have found the window at its smallest.
-    vain_cuts: u32,
+    cuts_at_smallest: u32,
     paused_until: Moment,
 }
 
@@ -42,7 +42,7 @@ impl Throttle {
             budget,
             usual: None,
             cut_at: never,
-            vain_cuts: 0,
+            cuts_at_smallest: 0,
             paused_until: never,
         }
     }
@@ -78,7 +78,7 @@ impl Throttle {
                 self.cut(lag, ended, random);
             }
         } else if answered {
-            (self.vain_cuts, self.paused_until) = (0, Moment::default());
+            (self.cuts_at_smallest, self.paused_until) = (0, Moment::default());
             self.window = match are_waiting {
                 true => (self.window + keys).min(LARGEST_WINDOW),
                 false => self.window,
@@ -94,11 +94,12 @@ impl Throttle {
             return;
         }
         // One slow round may be this process's own stall.
-        if self.vain_cuts > 0 {
-            let longest = backoff::doubled(lag, self.vain_cuts, self.budget.saturating_mul(4));
+        if self.cuts_at_smallest > 0 {
+            let longest =
+                backoff::doubled(lag, self.cuts_at_smallest, self.budget.saturating_mul(4));
             self.paused_until = now + backoff::jittered(longest, random());
         }
-        self.vain_cuts = self.vain_cuts.saturating_add(1);
+        self.cuts_at_smallest = self.cuts_at_smallest.saturating_add(1);
     }
 }
 

@@ -1,9 +1,8 @@
 //! The token rule: which number a quorum's offers make a valid fencing token.
 
-use super::quorum::Vote;
-use super::winning::{WinningSets, set_of};
+use super::quorum::{Quorum, Vote, set_of};
 
-/// How many marks a node keeps. Part of the stored format.
+/// How many token counters a node keeps. Part of the stored format.
 const SLOTS: u32 = 16_384;
 
 /// Every token is below this.
@@ -19,16 +18,16 @@ pub(crate) fn slot(name: &str) -> u32 {
 /// The token to aim for, given each node's offer if it is known to have granted, and whether a
 /// quorum has offered it already, so that no raise is needed.
 pub(crate) fn choose(
-    sets: WinningSets<'_>,
+    quorum: Quorum,
     offers: impl Iterator<Item = Option<u64>> + Clone,
 ) -> (u64, bool) {
-    // A raise would carry a mark that no token can follow from one node to all.
+    // A raise would carry a counter that no token can follow from one node to all.
     let token = offers.clone().flatten().filter(|offer| *offer < LIMIT).max().unwrap_or(0);
-    (token, sets.contains(set_of(offers.map(|offer| offer == Some(token)))))
+    (token, quorum.is_met_by(set_of(offers.map(|offer| offer == Some(token)))))
 }
 
 /// A node's vote for `token`. It needs both halves of the rule: a known offer of at most the
-/// token, and a mark of at least the token while the node held this owner's key.
+/// token, and a counter of at least the token while the node held this owner's key.
 pub(crate) fn vote(token: u64, offer: Option<u64>, raise: Vote) -> Vote {
     match (offer, raise) {
         (Some(offer), _) if offer == token => Vote::Yes,
@@ -51,10 +50,7 @@ mod tests {
 
     #[test]
     fn an_offer_that_no_token_can_be_is_passed_over() {
-        assert_eq!(
-            choose(WinningSets::plain(3), [Some(LIMIT), Some(7), Some(7)].into_iter()),
-            (7, true)
-        );
+        assert_eq!(choose(Quorum::of(3), [Some(LIMIT), Some(7), Some(7)].into_iter()), (7, true));
     }
 
     #[test]
@@ -70,31 +66,31 @@ mod tests {
         let mut rng = StdRng::seed_from_u64(3);
         let mut raised = 0;
         for nodes in (1..=8).cycle().take(400) {
-            let (mut marks, mut last) = (vec![0_u64; nodes], 0);
+            let (mut counters, mut last) = (vec![0_u64; nodes], 0);
             for _ in 0..50 {
                 let (mut early, mut late) = (vec![None; nodes], vec![None; nodes]);
                 let granted: Vec<_> = (0..nodes).filter(|_| rng.random_bool(0.8)).collect();
                 for &node in &granted {
-                    marks[node] = (marks[node] + 1).max(rng.random_range(0..last + 5));
-                    late[node] = rng.random_bool(0.9).then_some(marks[node]);
+                    counters[node] = (counters[node] + 1).max(rng.random_range(0..last + 5));
+                    late[node] = rng.random_bool(0.9).then_some(counters[node]);
                     early[node] = late[node].filter(|_| rng.random_bool(0.8));
                 }
                 if early.iter().flatten().count() * 2 <= nodes {
                     continue;
                 }
-                let (token, agreed) = choose(WinningSets::plain(nodes), early.iter().copied());
+                let (token, agreed) = choose(Quorum::of(nodes), early.iter().copied());
                 let offered = early.iter().filter(|offer| **offer == Some(token)).count();
                 assert_eq!(agreed, offered * 2 > nodes);
                 let mut raises = vec![Vote::Silent; nodes];
                 for &node in granted.iter().filter(|_| !agreed && rng.random_bool(0.8)) {
-                    marks[node] = marks[node].max(token);
+                    counters[node] = counters[node].max(token);
                     raises[node] = Vote::Yes;
                 }
                 let votes = (0..nodes).map(|node| vote(token, late[node], raises[node]));
                 let sound = |node: &usize| {
-                    late[*node].is_some_and(|offer| offer <= token) && marks[*node] >= token
+                    late[*node].is_some_and(|offer| offer <= token) && counters[*node] >= token
                 };
-                let valid = renewal(WinningSets::plain(nodes), votes) == Renewal::Kept;
+                let valid = renewal(Quorum::of(nodes), votes) == Renewal::Kept;
                 assert_eq!(valid, (0..nodes).filter(sound).count() * 2 > nodes);
                 if valid {
                     assert!(token > last, "{token} after {last}");

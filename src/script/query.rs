@@ -1,45 +1,86 @@
-//! An operator's ops, which `lua/queries.lua` runs.
+//! The ops of operators, observers and the sweep, and what they find. Most are in
+//! `lua/locks/operator.lua`.
 
-use super::batch::Fields;
-use super::key_state::{KeyState, OwnerId};
-use super::{Answer, LockSpec, Mode};
+use super::ownership::Leadership;
+use super::record::{CLIENT_DIGITS, HoldState, OwnerId, StoredClient, StoredHold};
+use super::spec::{LockSpec, Mode};
 use crate::error::Result;
-use crate::resp::{self, NodeError};
+use crate::resp::{self, Args};
 use redis::Value;
 use std::sync::Arc;
+use std::time::Duration;
 
-/// How many holders of a name a node reports, when asked for one name and for a list.
-const MOST_INSPECTED: u64 = 1024;
-const MOST_LISTED: u64 = 16;
-/// The keys that one step of a scan walks, which takes a node a millisecond or two.
-const SCAN_STEP: u64 = 1000;
+/// The fields that one step of a walk reads, which takes a node a millisecond or two.
+const STEP: u64 = 400;
 
 #[derive(Debug)]
 pub(crate) enum Query {
-    Inspect(Arc<LockSpec>),
-    /// As `Inspect`, with fewer holders, since many names share a batch.
-    Summarize(Arc<LockSpec>),
-    /// One step, from this cursor.
-    Scan(Arc<NameFilter>, u64),
-    /// Answers as `Evict` would, and changes nothing.
-    Holds(Arc<LockSpec>, OwnerId),
-    /// Ends this owner's hold.
-    Evict(Arc<LockSpec>, OwnerId),
-    /// Ends every hold.
-    Unlock(Arc<LockSpec>),
+    /// With at most so many holders and waiters.
+    Inspect(Arc<LockSpec>, u64),
+    /// One step of a walk over the held names. Above 0, `ranks` keeps only so many that are held
+    /// longest, and so many that are wanted most.
+    Scan { filter: Arc<NameFilter>, cursor: u64, ranks: u64 },
+    /// On this owner's hold, or on every hold.
+    Unlock(Arc<LockSpec>, Unlocking, Option<OwnerId>),
+    /// Asks who leads an election.
+    Observe(Arc<LockSpec>),
+    /// One step of a walk over the records, for those that look dead or are from up to `old_tick`.
+    Sweep { cursor: u64, old_tick: u64 },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Unlocking {
+    /// Answers as the others would, and changes nothing.
+    Look,
+    End,
+    Revoke,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum Finding {
     Key(KeyState),
-    /// Names whose keys have a lock's value, and the cursor of the next step, or 0 after the last.
-    Names(Vec<String>, u64),
+    /// With the cursor of the next step, or 0 after the last.
+    Names(Vec<HeldName>, u64),
+    /// The key is held by clients with this other prefix.
+    Prefix(String),
+    /// Who leads, and the rest of its lease.
+    Leader(Leadership, Duration),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct HeldName {
+    pub(crate) name: String,
+    pub(crate) held_for: Duration,
+    pub(crate) places: u64,
+}
+
+/// A name as one node has it.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct KeyState {
+    /// The start of the key's value, if there is a key.
+    pub(crate) value: Option<String>,
+    pub(crate) time_left: Option<Duration>,
+    pub(crate) holds: Vec<StoredHold>,
+    /// How many more holds there are.
+    pub(crate) left_out: usize,
+    pub(crate) waiters: Vec<StoredWaiter>,
+    /// How many more places the queue has.
+    pub(crate) more_waiters: usize,
+    pub(crate) other_prefix: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct StoredWaiter {
+    pub(crate) client_id: String,
+    pub(crate) client: StoredClient,
+    pub(crate) waiting_for: Duration,
+    pub(crate) callers: usize,
 }
 
 /// The names that begin with some text.
 #[derive(Debug)]
 pub(crate) struct NameFilter {
-    /// Stands for them in errors, and as the key that a scan declares.
+    /// Stands for them in errors.
     pub(crate) spec: LockSpec,
     pattern: String,
 }
@@ -48,7 +89,7 @@ impl NameFilter {
     pub(crate) fn new(prefix: &str, name_prefix: &str) -> Result<Self> {
         let name = if name_prefix.is_empty() { "*" } else { name_prefix };
         let spec = LockSpec::new(prefix, [name], Mode::Exclusive)?;
-        let mut pattern = String::new();
+        let mut pattern = String::from('@');
         for c in prefix.chars().chain(name_prefix.chars()) {
             if matches!(c, '*' | '?' | '[' | ']' | '\\') {
                 pattern.push('\\');
@@ -60,78 +101,127 @@ impl NameFilter {
 }
 
 impl Query {
-    pub(super) fn spec(&self) -> &LockSpec {
+    pub(super) fn spec(&self) -> Option<&LockSpec> {
         match self {
-            Self::Inspect(spec)
-            | Self::Summarize(spec)
-            | Self::Holds(spec, _)
-            | Self::Evict(spec, _)
-            | Self::Unlock(spec) => spec,
-            Self::Scan(filter, _) => &filter.spec,
+            Self::Inspect(spec, _) | Self::Unlock(spec, ..) | Self::Observe(spec) => Some(spec),
+            Self::Scan { .. } | Self::Sweep { .. } => None,
         }
     }
 
-    pub(super) fn verb(&self) -> &'static str {
-        match self {
-            Self::Inspect(_) | Self::Summarize(_) => "inspect",
-            Self::Scan(..) => "scan",
-            Self::Holds(..) => "holds",
-            Self::Evict(..) => "evict",
-            Self::Unlock(_) => "unlock",
-        }
+    /// A sweep writes only the tick, by which the client can watch what it finds.
+    pub(super) fn writes(&self) -> bool {
+        matches!(self, Self::Unlock(_, Unlocking::End | Unlocking::Revoke, _) | Self::Sweep { .. })
     }
 
-    /// Adds the fields that the verb needs.
-    pub(super) fn describe(&self, fields: &mut Fields) {
-        match self {
-            Self::Inspect(_) => fields.field("most").number(MOST_INSPECTED),
-            Self::Summarize(_) => fields.field("most").number(MOST_LISTED),
-            Self::Scan(filter, cursor) => {
-                fields.field("cursor").number(*cursor);
-                fields.field("pattern").push(&filter.pattern);
-                fields.field("most").number(SCAN_STEP)
+    /// Pushes its arguments, and returns its verb.
+    pub(super) fn arguments(&self, args: &mut Args) -> &'static str {
+        let (verb, _) = match self {
+            Self::Inspect(_, most) => ("inspect", args.number(*most)),
+            Self::Scan { filter, cursor, ranks } => {
+                ("scan", args.number(*cursor).push(&filter.pattern).number(STEP).number(*ranks))
             }
-            Self::Holds(_, owner) | Self::Evict(_, owner) => {
-                fields.field("owner").push(owner.as_str())
+            Self::Unlock(_, action, owner) => {
+                args.push(match action {
+                    Unlocking::Look => "look",
+                    Unlocking::End => "end",
+                    Unlocking::Revoke => "revoke",
+                });
+                ("unlock", args.push(owner.as_ref().map_or("", OwnerId::as_str)))
             }
-            Self::Unlock(_) => return,
+            Self::Observe(_) => ("observe", args),
+            Self::Sweep { cursor, old_tick } => {
+                ("sweep", args.number(*cursor).number(STEP).number(*old_tick))
+            }
         };
+        verb
     }
 
-    /// The answer if the op ran and made no report.
-    pub(super) fn unreported(&self) -> Answer {
-        match self.is_yes_or_no() {
-            true => Answer::Done,
-            false => Answer::Failed(NodeError::garbled()),
-        }
-    }
-
-    fn is_yes_or_no(&self) -> bool {
-        matches!(self, Self::Holds(..) | Self::Evict(..) | Self::Unlock(_))
-    }
-
-    pub(super) fn read(&self, what: &[u8], details: &[Value]) -> Option<Answer> {
-        let finding = match (self, what, details) {
-            (_, b"free", []) if self.is_yes_or_no() => return Some(Answer::Free),
-            (_, b"other", []) if self.is_yes_or_no() => return Some(Answer::Other),
-            (Self::Inspect(_) | Self::Summarize(_), b"seen", _) => {
-                Finding::Key(KeyState::read(details)?)
+    /// `time` is the node's, in microseconds.
+    pub(super) fn read(&self, what: &[u8], details: &[Value], time: u64) -> Option<Finding> {
+        let cursor = |value| resp::text(value)?.parse().ok();
+        Some(match (self, what, details) {
+            (Self::Inspect(..), b"seen", _) => Finding::Key(KeyState::read(details, time)?),
+            (Self::Scan { .. }, b"names", [next, Value::Array(names)]) => {
+                Finding::Names(names.iter().filter_map(HeldName::read).collect(), cursor(next)?)
             }
-            (Self::Scan(..), b"names", [cursor, Value::Array(names)]) => {
-                // No lock has a name that is not UTF-8, or that redfence keeps for itself.
-                let names = names.iter().filter_map(|it| str::from_utf8(resp::bytes(it)?).ok());
-                let names = names.filter(|name| LockSpec::new("", [name], Mode::Exclusive).is_ok());
-                Finding::Names(names.map(Into::into).collect(), resp::text(cursor)?.parse().ok()?)
-            }
-            (Self::Scan(..), b"denied", [error]) => {
-                let text = match resp::is_denial(&resp::text(error)?) {
-                    true => "denies SCAN, which only listing needs: add +scan to the user's ACL",
-                    false => "does not run SCAN in scripts, which only listing needs",
-                };
-                return Some(Answer::Failed(NodeError::misconfigured(text)));
+            (Self::Sweep { .. }, b"cursor", [next]) => Finding::Names(Vec::new(), cursor(next)?),
+            (Self::Unlock(..), b"prefix", [prefix]) => Finding::Prefix(resp::text(prefix)?),
+            (Self::Observe(_), b"leader", [token, left, value]) => {
+                let (token, value) = (resp::text(token)?.parse().ok()?, resp::text(value)?.into());
+                Finding::Leader(
+                    Leadership { token, value },
+                    Duration::from_millis(resp::natural(left)?),
+                )
             }
             _ => return None,
+        })
+    }
+}
+
+impl HeldName {
+    /// `None` for a name that no caller can have asked for.
+    fn read(entry: &Value) -> Option<Self> {
+        let Value::Array(fields) = entry else { return None };
+        let [name, held_for, places] = fields.as_slice() else { return None };
+        let name = str::from_utf8(resp::bytes(name)?).ok()?;
+        LockSpec::new("", [name], Mode::Exclusive).ok()?;
+        let held_for = Duration::from_millis(resp::natural(held_for)?);
+        Some(Self { name: name.to_owned(), held_for, places: resp::natural(places)? })
+    }
+}
+
+impl KeyState {
+    fn read(details: &[Value], time: u64) -> Option<Self> {
+        let [
+            left,
+            value,
+            holders,
+            Value::Array(holds),
+            places,
+            Value::Array(waiters),
+            clients,
+            Value::Array(prefix),
+        ] = details
+        else {
+            return None;
         };
-        Some(Answer::Seen(Box::new(finding)))
+        let count = |value: &Value| usize::try_from(resp::natural(value)?).ok();
+        let clients: std::collections::BTreeMap<_, _> =
+            StoredClient::read_all(clients)?.into_iter().collect();
+        let client = |id: &str| clients.get(id).cloned().unwrap_or_default();
+        let hold = |record| {
+            let hold = StoredHold::read(record, time)?;
+            Some(StoredHold { client: client(hold.owner.client()), ..hold })
+        };
+        let waiter = |entry: &Value| {
+            let Value::Array(fields) = entry else { return None };
+            let [id, ticket, callers] = fields.as_slice() else { return None };
+            let client_id = resp::text(id)?.get(..CLIENT_DIGITS)?.to_owned();
+            let waiting_for = Duration::from_micros(time.saturating_sub(resp::natural(ticket)?));
+            Some(StoredWaiter {
+                client: client(&client_id),
+                client_id,
+                waiting_for,
+                callers: count(callers)?,
+            })
+        };
+        let value = resp::text(value).filter(|_| *left != Value::Int(-2));
+        let time_left = resp::natural(left).map(Duration::from_millis);
+        let bare_key =
+            value.as_deref().and_then(OwnerId::parse).zip(time_left).filter(|_| holds.is_empty());
+        // A minimum hold that is over stays until the next take.
+        let is_over = |it: &StoredHold| it.state == HoldState::Kept && it.time_left.is_zero();
+        let stored = holds.iter().filter_map(hold).filter(|it| !is_over(it));
+        Some(Self {
+            holds: stored
+                .chain(bare_key.map(|(owner, left)| StoredHold::of_key(owner, left)))
+                .collect(),
+            value,
+            time_left,
+            left_out: count(holders)?.saturating_sub(holds.len()),
+            waiters: waiters.iter().filter_map(waiter).collect(),
+            more_waiters: count(places)?.saturating_sub(waiters.len()),
+            other_prefix: prefix.first().and_then(resp::text),
+        })
     }
 }

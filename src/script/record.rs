@@ -1,98 +1,203 @@
-//! A client's record: who it is, stored on each node under the id that begins its owner ids.
+//! Lease records and clients' records, as the nodes report them. `lua/locks/record.lua` has the
+//! format. Anybody with access may have written them, so all is bounded.
 
-use crate::config::Config;
-use crate::host::Process;
-use crate::proto::views::life;
+use crate::proto::watch::Progress;
 use crate::resp;
-use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
-use std::time::Duration;
+use crate::token::FencingToken;
+use percent_encoding::percent_decode_str;
+use redis::Value;
+use std::fmt;
+use std::time::{Duration, SystemTime};
 
-/// How many of an owner id's 128 bits count its client's attempts. The rest are the client's id.
-const COUNTER_BITS: u32 = 48;
-/// Redis allows no space or control character in the name of a connection.
-const NOT_IN_A_NAME: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
+const OWNER_DIGITS: usize = 32;
+/// How many of them stand for the client.
+pub(super) const CLIENT_DIGITS: usize = 20;
+/// In bytes: of a host's name, a version, a label or a note, and of a leader's value.
+pub(crate) const LONGEST_TEXT: usize = 256;
+pub(crate) const LONGEST_VALUE: usize = 4096;
 
-pub(crate) struct Record {
-    /// The client's id, as 20 hex digits.
-    pub(crate) id: String,
-    /// The client's id, above a counter of zero.
-    first_owner: u128,
-    key: String,
-    /// Its lines before the start, and after it.
-    head: String,
-    label: String,
-    lifetime: Duration,
-    pub(crate) connection_name: String,
+/// `rf:` and 32 hex digits.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) struct OwnerId(String);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum HoldState {
+    Held,
+    /// Its renewals fail.
+    Revoked,
+    /// It has ended, and keeps the name for its minimum hold.
+    Kept,
 }
 
-impl Record {
-    pub(crate) fn new(config: &Config, process: Option<Process>, random: u128) -> Self {
-        let id = format!("{:020x}", random >> COUNTER_BITS);
-        let (host, pid) = process
-            .filter(|_| config.share_process)
-            .map_or_else(Default::default, |it| (it.host.replace('\n', " "), it.id.to_string()));
-        let label = config.label.clone().unwrap_or_default();
-        let mut connection_name = format!("redfence:{id}");
-        if !label.is_empty() {
-            connection_name.push(':');
-            connection_name.extend(utf8_percent_encode(&label, NOT_IN_A_NAME));
-        }
+#[derive(Clone, Debug)]
+pub(crate) struct StoredHold {
+    pub(crate) owner: OwnerId,
+    pub(crate) progress: Progress,
+    pub(crate) lease: Duration,
+    /// By the node's clock, as is the next: zero once the lease should be over.
+    pub(crate) time_left: Duration,
+    pub(crate) held_for: Duration,
+    pub(crate) state: HoldState,
+    pub(crate) is_shared: bool,
+    /// The token, or this node's offer for it.
+    pub(crate) token: Option<FencingToken>,
+    pub(crate) permit: Option<u32>,
+    pub(crate) note: Option<String>,
+    /// What it shows, if it is a leader.
+    pub(crate) value: Option<String>,
+    pub(crate) client: StoredClient,
+}
+
+/// A client's record. What the client does not share is `None`, and all is once it has stopped.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub(crate) struct StoredClient {
+    pub(crate) host: Option<String>,
+    pub(crate) pid: Option<u32>,
+    pub(crate) version: Option<String>,
+    pub(crate) started: Option<SystemTime>,
+    pub(crate) label: Option<String>,
+}
+
+impl OwnerId {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let digits = text.strip_prefix("rf:")?;
+        (digits.len() == OWNER_DIGITS && digits.bytes().all(|it| it.is_ascii_hexdigit()))
+            .then(|| Self(text.to_owned()))
+    }
+
+    pub(crate) fn as_str(&self) -> &str {
+        &self.0
+    }
+
+    /// The id of its client.
+    pub(crate) fn client(&self) -> &str {
+        self.0.get("rf:".len().."rf:".len() + CLIENT_DIGITS).unwrap_or_default()
+    }
+}
+
+impl StoredHold {
+    /// A key that has outlived its record, as across a restart. It ends by the node's clock.
+    pub(crate) fn of_key(owner: OwnerId, time_left: Duration) -> Self {
+        let (progress, lease, held_for, is_shared, token, permit, note, value, client) =
+            Default::default();
+        let state = HoldState::Held;
         Self {
-            first_owner: random >> COUNTER_BITS << COUNTER_BITS,
-            key: format!("{}redfence:client:{id}", config.prefix),
-            head: format!("1\n{host}\n{pid}\n{}", env!("CARGO_PKG_VERSION")),
-            label,
-            lifetime: life(config.max_ttl),
-            connection_name,
-            id,
+            owner,
+            progress,
+            lease,
+            time_left,
+            held_for,
+            state,
+            is_shared,
+            token,
+            permit,
+            note,
+            value,
+            client,
         }
     }
 
-    /// The owner id of the client's attempt with this number.
-    pub(crate) fn owner(&self, attempt: u64) -> u128 {
-        self.first_owner.wrapping_add(attempt.into())
-    }
-
-    /// Writes the command that stores it. `started` is in microseconds, by the node's clock.
-    pub(crate) fn store(&self, out: &mut Vec<u8>, started: u64) {
-        let text = format!("{}\n{started}\n{}", self.head, self.label);
-        let lifetime = self.lifetime.as_millis().to_string();
-        resp::command(out, &["SET", &self.key, &text, "PX", &lifetime]);
-    }
-
-    pub(crate) fn delete(&self, out: &mut Vec<u8>) {
-        resp::command(out, &["DEL", &self.key]);
+    /// `time` is the node's, in microseconds.
+    pub(super) fn read(record: &Value, time: u64) -> Option<Self> {
+        let text = String::from_utf8_lossy(resp::bytes(record)?);
+        let fields: Vec<_> = text.splitn(15, ' ').collect();
+        let [
+            owner,
+            tick,
+            lease,
+            ends,
+            watched,
+            watched_tick,
+            state,
+            kind,
+            since,
+            _keep,
+            token,
+            place,
+            _won,
+            note,
+            value,
+        ] = *fields
+        else {
+            return None;
+        };
+        let millis = |field: &str| field.parse().ok().map(Duration::from_millis);
+        let now = Duration::from_millis(time / 1000);
+        Some(Self {
+            owner: OwnerId::parse(owner)?,
+            progress: Progress {
+                began: tick.parse().ok()?,
+                stored: millis(watched)?,
+                stored_at: watched_tick.parse().ok()?,
+            },
+            lease: millis(lease)?,
+            time_left: millis(ends)?.saturating_sub(now),
+            held_for: now.saturating_sub(millis(since)?),
+            state: match state {
+                "held" => HoldState::Held,
+                "revoked" => HoldState::Revoked,
+                _ => HoldState::Kept,
+            },
+            is_shared: kind == "s",
+            token: token.parse().ok().filter(|_| token != "0"),
+            permit: place.parse().ok().filter(|_| kind == "p"),
+            note: text_field(&percent_decode_str(note).decode_utf8_lossy()),
+            value: value.strip_prefix('=').map(|value| cut(value, LONGEST_VALUE)),
+            client: StoredClient::default(),
+        })
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+/// Who it is, on one line and escaped.
+impl fmt::Display for StoredHold {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let known = [
+            self.client.host.as_ref().map(|host| format!("host {host:?}")),
+            self.client.pid.map(|pid| format!("pid {pid}")),
+            self.client.label.as_ref().map(|label| format!("label {label:?}")),
+            self.note.as_ref().map(|note| format!("note {note:?}")),
+            Some(match self.state {
+                HoldState::Held => format!("held for {:.1?}", self.held_for),
+                HoldState::Revoked => "revoked".to_owned(),
+                HoldState::Kept => "released, in its minimum hold".to_owned(),
+            }),
+        ];
+        let known: Vec<_> = known.into_iter().flatten().collect();
+        write!(f, "{} ({})", self.owner.as_str(), known.join(", "))
+    }
+}
 
-    fn stored(config: &Config) -> (Record, String) {
-        let process = Process { host: "web-1".into(), id: 77 };
-        let (record, mut out) = (Record::new(config, Some(process), u128::MAX), Vec::new());
-        record.store(&mut out, 5);
-        (record, String::from_utf8(out).unwrap())
+impl StoredClient {
+    /// From its host, process id, version, start and label.
+    pub(super) fn read(fields: &[Value]) -> Self {
+        let field = |at: usize| text_field(&resp::text(fields.get(at)?)?);
+        let since_epoch =
+            |micros| SystemTime::UNIX_EPOCH.checked_add(Duration::from_micros(micros));
+        Self {
+            host: field(0),
+            pid: field(1).and_then(|it| it.parse().ok()),
+            version: field(2),
+            started: field(3).and_then(|it| since_epoch(it.parse().ok()?)),
+            label: field(4),
+        }
     }
 
-    #[test]
-    fn owner_ids_begin_with_the_id_in_the_key() {
-        let (record, command) = stored(&Config::default());
-        assert!(command.contains("\r\nredfence:client:ffffffffffffffffffff\r\n"), "{command}");
-        assert_eq!(format!("{:x}", record.owner(9)), "ffffffffffffffffffff000000000009");
+    /// From a list of clients, each of which is its id and then those fields.
+    pub(super) fn read_all(clients: &Value) -> Option<Vec<(String, Self)>> {
+        let Value::Array(clients) = clients else { return None };
+        let client = |entry: &Value| {
+            let Value::Array(entry) = entry else { return None };
+            let (id, fields) = entry.split_first()?;
+            Some((resp::printable(&resp::text(id)?), Self::read(fields)))
+        };
+        clients.iter().map(client).collect()
     }
+}
 
-    #[test]
-    fn the_process_can_be_left_out() {
-        assert!(stored(&Config::default()).1.contains("\n1\nweb-1\n77\n"));
-        let (_, command) = stored(&Config { share_process: false, ..Config::default() });
-        assert!(command.contains("\n1\n\n\n") && !command.contains("web-1"), "{command}");
-    }
+fn text_field(text: &str) -> Option<String> {
+    Some(cut(text, LONGEST_TEXT)).filter(|text| !text.is_empty())
+}
 
-    #[test]
-    fn any_label_makes_a_name_that_redis_accepts() {
-        let (record, _) = stored(&Config { label: Some("a b\né%".into()), ..Config::default() });
-        assert_eq!(record.connection_name, "redfence:ffffffffffffffffffff:a%20b%0A%C3%A9%25");
-    }
+fn cut(text: &str, longest: usize) -> String {
+    (0..=longest.min(text.len())).rev().find_map(|end| text.get(..end)).unwrap_or_default().into()
 }

@@ -1,57 +1,88 @@
-//! Reading the batch script's reply. Whatever it does not account for is an error, and no vote.
+//! Reading the lock script's reply. Whatever it does not account for is an error, and no vote.
 
-use super::succession::Step;
-use super::{Answer, Mode, Op, election};
+use super::membership;
+use super::namespace::Namespace;
+use super::op::{Answer, Op};
+use super::query::Query;
+use super::record::{StoredClient, StoredHold};
+use super::spec::{LockSpec, Mode};
 use crate::config::Endpoint;
-use crate::proto::retry::{Position, Refusal};
+use crate::proto::membership::Membership;
+use crate::proto::retry::Refusal;
 use crate::resp::{self, NodeError};
 use crate::token::FencingToken;
 use redis::Value;
 use std::hash::{DefaultHasher, Hasher};
+use std::sync::Arc;
 use std::time::Duration;
 
+#[derive(Default)]
 pub(crate) struct Reply {
-    /// The node's marker is not the one that the client knew, so no op had its vote.
-    pub(crate) marker_changed: bool,
-    pub(crate) time: Option<u64>,
+    /// The node's tick, or 0 if the batch only read; and its time in microseconds.
+    pub(crate) tick: u64,
+    pub(crate) time: u64,
+    /// The node has another incarnation than the client knew, so no op had its vote.
+    pub(crate) has_changed: bool,
+    /// Its revision and membership, if they are not those that the client knew.
+    pub(crate) membership: Option<(u64, Membership)>,
+    /// A renewal has found its record without its key.
+    pub(crate) has_lost_a_key: bool,
     /// One for each job.
     pub(crate) answers: Vec<Answer>,
+    /// The holds that were in the way of the job with this index, or that its sweep has found.
+    pub(crate) records: Vec<(usize, Arc<LockSpec>, Arc<StoredHold>)>,
 }
 
-/// `jobs` are in the order of their positions. `None` means that the reply does not fit them.
-pub(crate) fn read(reply: &Value, jobs: &[impl AsRef<Op>], endpoint: &Endpoint) -> Option<Reply> {
-    let (ran, changed, time, reports) = match reply {
-        Value::Array(items) => {
-            let ([ran, changed, time], reports) = items.split_first_chunk()?;
-            (ran, resp::natural(changed)?, resp::natural(time)?, reports)
-        }
-        ran => (ran, 0, 0, &[][..]),
-    };
-    let ops = jobs.iter().map(AsRef::as_ref);
-    if count(ran)? != ops.clone().filter(|op| op.spec().is_some()).count() {
+/// `None` means that the reply does not fit the `jobs`.
+pub(crate) fn read(
+    reply: &Value,
+    jobs: &[impl AsRef<Op>],
+    namespace: &Namespace,
+    endpoint: &Endpoint,
+) -> Option<Reply> {
+    let Value::Array(items) = reply else { return None };
+    let ([ran, tick, time], reports) = items.split_first_chunk()?;
+    let ops = || jobs.iter().map(AsRef::as_ref);
+    let sent = || ops().enumerate().filter(|(_, op)| !matches!(op, Op::Barrier));
+    if resp::natural(ran)? != sent().count() as u64 {
         return None;
     }
-    let success = |op: &Op| match *op {
-        Op::Take { .. } if permits(op).is_some() => Answer::Failed(NodeError::garbled()),
-        Op::Observe(_) => Answer::Failed(NodeError::garbled()),
-        Op::Take { proposal, .. } => Answer::Granted(proposal),
-        Op::Succeed { step: Step::Adopt { proposal }, .. } => Answer::Granted(proposal),
-        Op::Query(ref query) => query.unreported(),
-        _ => Answer::Done,
-    };
-    let mut answers: Vec<_> = ops.map(success).collect();
+    let (tick, time) = (resp::natural(tick)?, resp::natural(time)?);
+    let mut read =
+        Reply { tick, time, answers: ops().map(unreported).collect(), ..Reply::default() };
+    let by_position: Vec<_> =
+        sent().take(if reports.is_empty() { 0 } else { usize::MAX }).collect();
     for report in reports {
         let Value::Array(fields) = report else { return None };
         let ([position, what], details) = fields.split_first_chunk()?;
-        let index = count(position)?.checked_sub(1)?;
-        let op = jobs.get(index)?.as_ref();
-        *answers.get_mut(index)? = answer(op, resp::bytes(what)?, details, endpoint)?;
+        let Some(position) = usize::try_from(resp::natural(position)?).ok()?.checked_sub(1) else {
+            match details {
+                [revision, text] => {
+                    let revision = resp::text(revision)?.parse().ok()?;
+                    read.membership =
+                        resp::text(text).and_then(|it| Some((revision, membership::decode(&it)?)));
+                    read.has_changed |= read.membership.is_none();
+                }
+                _ => read.has_changed = true,
+            }
+            continue;
+        };
+        let (index, op) = *by_position.get(position)?;
+        match (resp::bytes(what)?, details) {
+            (b"record", [key, record]) => {
+                let spec = resp::text(key).and_then(|key| namespace.spec_of(&key));
+                let found = spec.zip(StoredHold::read(record, time));
+                read.records.extend(found.map(|(spec, hold)| (index, spec.into(), hold.into())));
+            }
+            (b"rewritten", []) if matches!(op, Op::Renew { .. }) => read.has_lost_a_key = true,
+            (what, details) => {
+                let own = read.records.iter_mut().rev().take_while(|(of, ..)| *of == index);
+                let holds = own.map(|(.., hold)| hold);
+                *read.answers.get_mut(index)? = answer(op, what, details, holds, time, endpoint)?;
+            }
+        }
     }
-    Some(Reply { marker_changed: changed != 0, time: Some(time).filter(|it| *it > 0), answers })
-}
-
-pub(super) fn count(value: &Value) -> Option<usize> {
-    usize::try_from(resp::natural(value)?).ok()
+    Some(read)
 }
 
 /// How many permits the op's semaphore has.
@@ -62,47 +93,90 @@ fn permits(op: &Op) -> Option<u16> {
     }
 }
 
-fn answer(op: &Op, what: &[u8], details: &[Value], endpoint: &Endpoint) -> Option<Answer> {
-    let time_left = |millis| resp::natural(millis).map(Duration::from_millis);
-    let in_range = |offer| FencingToken::try_from(resp::natural(offer)?).ok().map(u64::from);
-    let out_of_range =
-        || Answer::Failed(NodeError::passing("offered a token that is out of range"));
+/// The answer of an op that ran and made no report.
+fn unreported(op: &Op) -> Answer {
+    match *op {
+        Op::Take { .. } if permits(op).is_some() => Answer::Failed(NodeError::garbled()),
+        Op::Take { proposal, .. } | Op::Transfer { proposal: Some(proposal), .. } => {
+            Answer::Granted(proposal)
+        }
+        Op::Query(ref query) if !matches!(**query, Query::Unlock(..)) => {
+            Answer::Failed(NodeError::garbled())
+        }
+        _ => Answer::Done,
+    }
+}
+
+/// A grant with this offer, and for a semaphore of `permits` with this `permit`.
+pub(super) fn grant(offer: &str, permit: Option<u64>, permits: Option<u16>) -> Option<Answer> {
+    let Ok(offer) = offer.parse::<FencingToken>().map(u64::from) else {
+        return Some(Answer::Failed(NodeError::passing("offered a token that is out of range")));
+    };
+    match (permit, permits) {
+        (None, None) => Some(Answer::Granted(offer)),
+        (Some(number), Some(count)) => {
+            Some(Answer::Permit { number: number.try_into().ok().filter(|it| *it < count)?, offer })
+        }
+        _ => None,
+    }
+}
+
+/// `holds` are those that the node has reported for this op.
+fn answer<'a>(
+    op: &Op,
+    what: &[u8],
+    details: &[Value],
+    mut holds: impl Iterator<Item = &'a mut Arc<StoredHold>>,
+    time: u64,
+    endpoint: &Endpoint,
+) -> Option<Answer> {
+    let failed = |text| Answer::Failed(NodeError::passing(text));
     Some(match (op, what, details) {
-        (Op::Take { .. } | Op::Succeed { step: Step::Adopt { .. }, .. }, b"offer", [offer])
-            if permits(op).is_none() =>
-        {
-            in_range(offer).map_or_else(out_of_range, Answer::Granted)
+        (_, b"error", [text]) => Answer::Failed(NodeError::answered(endpoint, &resp::text(text)?)),
+        // An adoption is undone only where it took place.
+        (Op::Release { undoes: true, .. }, b"held" | b"no vote", _) => Answer::Done,
+        (_, b"no vote", []) => failed("does not serve"),
+        (_, b"limit", []) => failed("has yet to learn of this client's longer max_ttl"),
+        (Op::Renew { .. }, b"revoked", []) => {
+            failed("does not renew this hold, as an operator has revoked it")
+        }
+        (Op::Take { .. } | Op::Transfer { proposal: Some(_), .. }, b"offer", [offer]) => {
+            grant(&resp::text(offer)?, None, permits(op))?
         }
         (Op::Take { .. }, b"permit", [number, offer]) => {
-            let number = u16::try_from(count(number)?).ok().filter(|it| Some(*it) < permits(op))?;
-            in_range(offer).map_or_else(out_of_range, |offer| Answer::Permit { number, offer })
+            grant(&resp::text(offer)?, Some(resp::natural(number)?), permits(op))?
         }
-        (Op::Observe(_), b"leader", [left, shown]) => election::read(left, shown)?,
+        (Op::Transfer { proposal: None, .. }, b"held", _) => Answer::Other,
         (
-            Op::Take { .. } | Op::Succeed { step: Step::Adopt { .. }, .. },
+            Op::Take { .. } | Op::Transfer { .. },
             b"held" | b"queued",
-            [left, holder, name, behind],
+            [holder, left, ahead, stands, Value::Array(client)],
         ) => {
             let (holder, mut hasher) = (resp::bytes(holder)?, DefaultHasher::new());
             hasher.write(holder);
-            let wakes = what == b"queued" || holder.starts_with(b"rf:");
-            Answer::Refused(Refusal {
+            let is_group = holder.starts_with(b"rf:shared:") || holder.starts_with(b"rf:permits:");
+            let hold =
+                holds.find(|it| is_group || it.owner.as_str().as_bytes() == holder).map(|hold| {
+                    Arc::make_mut(hold).client = StoredClient::read(client);
+                    hold.clone()
+                });
+            let left = if let Value::Int(millis) = left { Some(*millis) } else { None };
+            let refusal = Refusal {
                 holder: hasher.finish(),
-                lapses_in: time_left(left),
-                wakes,
-                name: resp::natural(name)?.try_into().ok()?,
-                position: *[Position::First, Position::Behind, Position::Far]
-                    .get(count(behind)?)?,
-            })
+                // Only a record can be overdue.
+                lapses_in: left
+                    .filter(|it| *it > 0 || hold.is_some())
+                    .map(|it| Duration::from_millis(it.max(0).cast_unsigned())),
+                wakes: what == b"queued" || hold.is_some() || holder.is_empty(),
+                ahead: resp::natural(ahead)?,
+                stands: resp::natural(stands)? == 1,
+                ..Refusal::default()
+            };
+            Answer::Refused(Box::new((refusal, hold)))
         }
-        (Op::Raise { .. } | Op::Renew { .. } | Op::Observe(_), b"free", []) => Answer::Free,
-        (Op::Raise { .. } | Op::Renew { .. }, b"other", []) => Answer::Other,
-        (Op::Succeed { step: Step::Renew { .. }, .. }, b"free", []) => Answer::Free,
-        (Op::Succeed { step: Step::Renew { .. } | Step::Detach, .. }, b"other", []) => {
-            Answer::Other
-        }
-        (_, b"error", [text]) => Answer::Failed(NodeError::answered(endpoint, &resp::text(text)?)),
-        (Op::Query(query), ..) => query.read(what, details)?,
+        (Op::Renew { .. } | Op::Credit(_) | Op::Query(_), b"free", []) => Answer::Free,
+        (Op::Renew { .. } | Op::Query(_), b"other", []) => Answer::Other,
+        (Op::Query(query), ..) => Answer::Seen(query.read(what, details, time)?.into()),
         _ => return None,
     })
 }
@@ -110,53 +184,39 @@ fn answer(op: &Op, what: &[u8], details: &[Value], endpoint: &Endpoint) -> Optio
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::proto::quorum::Vote;
-    use crate::script::op::samples::{renew, take, take_as};
+    use crate::config::{Config, parse_lists};
+    use crate::script::samples::{renew, take};
 
-    /// The votes that a reply gives a take and a renewal.
-    fn votes(reply: &str) -> Option<Vec<Vote>> {
-        let endpoint = crate::config::parse_list("a:1").unwrap().remove(0);
-        let reply = redis::parse_redis_value(format!("{reply} ").replace(' ', "\r\n").as_bytes());
-        let read = read(&reply.unwrap(), &[take("x", 7), renew("y")], &endpoint)?;
-        Some(read.answers.iter().map(Answer::vote).collect())
-    }
-
-    #[test]
-    fn a_reply_that_counts_every_op_gives_votes() {
-        assert_eq!(votes(":2"), Some(vec![Vote::Yes, Vote::Yes]));
-        assert_eq!(votes("*4 :2 :0 :0 *2 :2 +free"), Some(vec![Vote::Yes, Vote::No(0)]));
-    }
-
-    #[test]
-    fn a_short_reply_gives_no_vote() {
-        for reply in [":0", ":1", ":3", "$-1", "+OK", "*0", "*2 :2 :0", "*3 :1 :0 :0"] {
-            assert_eq!(votes(reply), None, "{reply}");
-        }
-    }
-
-    #[test]
-    fn a_permit_is_granted_only_by_a_report_of_a_number_that_the_semaphore_has() {
-        let endpoint = crate::config::parse_list("a:1").unwrap().remove(0);
-        let granted = |reply: &str| {
-            let reply =
-                redis::parse_redis_value(format!("{reply} ").replace(' ', "\r\n").as_bytes());
-            let take = take_as("x", Mode::Permits(3), 7);
-            let answer = read(&reply.unwrap(), &[take], &endpoint)?.answers.remove(0);
-            assert_ne!(answer.vote(), Vote::Yes);
-            answer.permit()
+    fn answers(ran: i64, reports: &[&[&str]], jobs: &[Op]) -> Option<Vec<Answer>> {
+        let word = |word: &&str| match word.strip_prefix(':') {
+            Some(number) => Value::Int(number.parse().unwrap()),
+            None => Value::BulkString(word.as_bytes().into()),
         };
-        assert_eq!(granted("*4 :1 :0 :0 *4 :1 +permit :2 :9"), Some(2));
-        for reply in [":1", "*4 :1 :0 :0 *4 :1 +permit :3 :9", "*4 :1 :0 :0 *3 :1 +offer :9"] {
-            assert_eq!(granted(reply), None, "{reply}");
-        }
+        let reports = reports.iter().map(|words| Value::Array(words.iter().map(word).collect()));
+        let reply = Value::Array([ran, 1, 1].map(Value::Int).into_iter().chain(reports).collect());
+        let namespace = Namespace::new(&Config::default(), None, 0);
+        read(&reply, jobs, &namespace, &parse_lists(["a:1"]).unwrap()[0]).map(|it| it.answers)
     }
 
     #[test]
-    fn an_unknown_or_misplaced_report_gives_no_vote() {
-        for report in
-            ["*2 :1 +maybe", "*2 :1 +offer", "*3 :2 +offer :9", "*2 :3 +free", "*2 :0 +free", ":1"]
-        {
-            assert_eq!(votes(&format!("*4 :2 :0 :0 {report}")), None, "{report}");
-        }
+    fn a_reply_that_does_not_account_for_every_op_gives_no_vote() {
+        let jobs = [take("a", 7), Op::Barrier, renew("b")];
+        let read = |ran, reports| answers(ran, reports, &jobs);
+        assert!(matches!(
+            read(2, &[]).unwrap()[..],
+            [Answer::Granted(7), Answer::Done, Answer::Done]
+        ));
+        assert!(matches!(read(2, &[&[":2", "free"]]).unwrap()[2], Answer::Free));
+        assert!(read(1, &[]).is_none() && read(3, &[]).is_none());
+        assert!(read(2, &[&[":3", "free"]]).is_none());
+        assert!(read(2, &[&[":1", "free"]]).is_none());
+        assert!(read(2, &[&[":1", "permit", ":0", "9"]]).is_none());
+    }
+
+    #[test]
+    fn an_offer_that_no_token_can_be_is_no_grant() {
+        let read = |offer| answers(1, &[&[":1", "offer", offer]], &[take("a", 7)]).unwrap();
+        assert!(matches!(read("9007199254740991")[..], [Answer::Granted(_)]));
+        assert!(matches!(read("9007199254740992")[..], [Answer::Failed(_)]));
     }
 }

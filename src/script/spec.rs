@@ -1,10 +1,13 @@
 //! What a lock is taken on: its names, as keys and slots, and its mode.
 
-use super::WAITER_IDS;
+use super::namespace::NOT_IN_A_WORD;
+use super::record::LONGEST_TEXT;
 use crate::error::{Error, Result};
 use crate::proto::token::slot;
+use percent_encoding::utf8_percent_encode;
 use std::fmt;
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::sync::Arc;
 
 const LONGEST_NAME: usize = 1024;
 const MOST_NAMES: usize = 256;
@@ -24,6 +27,8 @@ pub(crate) enum Mode {
 pub(crate) struct Name {
     /// The prefix and the name.
     pub(crate) key: Box<str>,
+    /// The key of its queue.
+    pub(super) queue: Box<str>,
     pub(super) slot: u32,
 }
 
@@ -32,7 +37,16 @@ pub(crate) struct LockSpec {
     /// Sorted, each once, and never empty.
     pub(crate) names: Box<[Name]>,
     pub(crate) mode: Mode,
+    /// What `inspect` shows with the hold, percent-encoded.
+    pub(super) note: Option<Arc<str>>,
     prefix_len: usize,
+}
+
+impl Name {
+    fn new(prefix: &str, name: &str) -> Self {
+        let queue = [prefix, RESERVED, "queue:", name].concat().into();
+        Self { key: [prefix, name].concat().into(), queue, slot: slot(name) }
+    }
 }
 
 impl LockSpec {
@@ -43,8 +57,7 @@ impl LockSpec {
     ) -> Result<Self> {
         let mut names = Vec::with_capacity(1);
         for name in given {
-            let name = check(name.as_ref())?;
-            let name = Name { key: [prefix, name].concat().into(), slot: slot(name) };
+            let name = Name::new(prefix, check(name.as_ref())?);
             if let Err(at) = names.binary_search(&name) {
                 names.insert(at, name);
             }
@@ -55,7 +68,29 @@ impl LockSpec {
         if names.is_empty() {
             return Err(Error::invalid("a lock needs at least one name"));
         }
-        Ok(Self { names: names.into(), mode, prefix_len: prefix.len() })
+        Ok(Self { names: names.into(), mode, note: None, prefix_len: prefix.len() })
+    }
+
+    /// The exclusive lock on a name that is not checked: one that redfence keeps for itself, or has
+    /// read from a node.
+    pub(crate) fn reserved(prefix: &str, name: &str) -> Self {
+        let names = [Name::new(prefix, name)].into();
+        Self { names, mode: Mode::Exclusive, note: None, prefix_len: prefix.len() }
+    }
+
+    pub(crate) fn is_reserved(&self) -> bool {
+        self.bare_names().any(|name| name.starts_with(RESERVED))
+    }
+
+    pub(crate) fn with_note(&self, note: &str) -> Result<Self> {
+        if note.len() > LONGEST_TEXT {
+            let bytes = note.len();
+            return Err(Error::invalid(format!(
+                "a note has {bytes} bytes; the limit is {LONGEST_TEXT}"
+            )));
+        }
+        let note = Some(utf8_percent_encode(note, NOT_IN_A_WORD).to_string().into());
+        Ok(Self { note, ..self.clone() })
     }
 
     pub(crate) fn prefix(&self) -> &str {
@@ -71,13 +106,9 @@ impl LockSpec {
     /// making two locks share a queue.
     pub(crate) fn queue_id(&self, salt: u64) -> u64 {
         let mut hasher = DefaultHasher::new();
-        (salt, &self.names, self.mode).hash(&mut hasher);
-        hasher.finish() % WAITER_IDS
-    }
-
-    /// Whether it is one exclusive name, for which the script has fast paths.
-    pub(super) fn is_simple(&self) -> bool {
-        self.mode == Mode::Exclusive && self.names.len() == 1
+        (salt, self.mode).hash(&mut hasher);
+        self.names.iter().for_each(|name| name.key.hash(&mut hasher));
+        hasher.finish()
     }
 }
 

@@ -9,7 +9,7 @@ use futures::future::BoxFuture;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::time::Instant;
 
-use super::server::store::Store;
+use super::server::store::{Store, Value};
 use super::server::{ConnectionId, Server};
 use super::socket::{Peer, Socket};
 use crate::Result;
@@ -60,6 +60,14 @@ impl Memory {
         for server in state.servers.values_mut() {
             server.store.set_time(self.now());
             held |= server.store.keys.remove(key.as_bytes()).is_some();
+            // The records are in the hash of whichever prefix the key has.
+            let is_for_key =
+                |field: &[u8]| field.splitn(2, |it| *it == b'@').nth(1) == Some(key.as_bytes());
+            for entry in server.store.keys.values_mut() {
+                if let Value::Hash(fields) = &mut entry.value {
+                    fields.retain(|field, _| !is_for_key(field));
+                }
+            }
         }
         if held {
             // A client checks all that it holds when it has connected again.
@@ -134,6 +142,15 @@ impl Host for MemoryHost {
 
     fn sleep(&self, span: Duration) -> BoxFuture<'static, ()> {
         self.system.sleep(span)
+    }
+
+    fn starts_blank_nodes(&self) -> bool {
+        true
+    }
+
+    /// Paused time can run far ahead, and a real database that later tests share would keep such a token.
+    fn latest_token(&self) -> u64 {
+        micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).cast_unsigned()
     }
 
     fn seed(&self) -> [u8; 32] {

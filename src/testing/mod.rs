@@ -54,7 +54,8 @@ use memory::Memory;
 pub struct Nodes(Memory);
 
 impl Nodes {
-    /// Starts blank nodes, which serve from the first request on.
+    /// Starts blank nodes, which serve from the first request on, without `init`. Their tokens follow
+    /// the real time even where that of the test is paused, so a shared database never sees one from the future.
     #[must_use]
     pub fn new() -> Self {
         Self(Memory::new())

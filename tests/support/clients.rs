@@ -37,10 +37,11 @@ pub async fn start() -> (Nodes, Client) {
     (nodes, client)
 }
 
-/// Builds the client, and waits until every node serves.
+/// Builds the client, initialises nodes that are blank, and waits until every node serves.
 pub async fn ready(builder: ClientBuilder) -> Client {
     let client = builder.build().unwrap();
     eventually_async("every node serves", async || {
+        let _ = client.init().await;
         let status = client.status().await;
         status.serving() == status.nodes().len()
     })
@@ -51,6 +52,7 @@ pub async fn ready(builder: ClientBuilder) -> Client {
 /// Builds the client, and fails unless every node serves at the first look.
 pub async fn ready_at_once(builder: ClientBuilder) -> Client {
     let client = builder.build().unwrap();
+    client.init().await.unwrap();
     let status = client.status().await;
     assert_eq!(status.serving(), status.nodes().len(), "{status:#?}");
     client

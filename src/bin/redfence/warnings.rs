@@ -1,5 +1,5 @@
-//! The library's warnings that need a person, passed on to stderr: a granted lock that may not be
-//! exclusive, and a file of logins or certificates that can no longer be read.
+//! The library's warnings that need a person, passed on to stderr: a wait that is more than a busy lock, a
+//! release that failed, settings that differ from the stored ones, and a file of logins or certificates that can no longer be read.
 //!
 //! Its other events stay unprinted: a node that is down costs no safety, and cron mails every line.
 
@@ -20,7 +20,8 @@ struct Warnings;
 
 impl Subscriber for Warnings {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        ["view_not_met", "file_is_stale"].contains(&metadata.name())
+        ["out_of_reach", "release_failed", "settings_differ", "file_is_stale"]
+            .contains(&metadata.name())
     }
 
     /// The library reports these off the task that renews, so a full stderr delays no renewal.

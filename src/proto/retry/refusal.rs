@@ -2,45 +2,36 @@
 
 use crate::error::Error;
 use crate::proto::Moment;
-use crate::proto::quorum::{Vote, leading_holder, rival_set};
-use crate::proto::winning::{WinningSets, set_of};
+use crate::proto::quorum::{Quorum, Vote, leading_holder, rival_set, set_of};
+use std::sync::Arc;
 use std::time::Duration;
 
+/// A waiter with so many ahead of it is in no hurry.
+const FAR: u64 = 16;
+
 /// Why one node refused a take.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Refusal {
     /// A hash of the holder, or of the waiter that comes first.
     pub(crate) holder: u64,
-    /// When the obstacle lapses by itself, if it does.
+    /// When the obstacle lapses unless it is renewed, if it ever does.
     pub(crate) lapses_in: Option<Duration>,
+    /// Nobody is likely to renew it: the node's clock takes it for dead, or it is a minimum hold.
+    pub(crate) is_lapsing: bool,
+    /// The lease is over by the node's clock, and only this client's youth keeps it from saying so.
+    pub(crate) is_unwatched: bool,
     /// Whether the obstacle is a redfence client, which wakes the next waiter.
     pub(crate) wakes: bool,
-    /// Which of the lock's names it is about.
-    pub(crate) name: u8,
-    pub(crate) position: Position,
-}
-
-/// Where a waiter stands in one node's queue.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Position {
-    #[default]
-    First,
-    Behind,
-    /// Behind more waiters than the head of the queue has room for.
-    Far,
+    /// How many waiters are ahead.
+    pub(crate) ahead: u64,
+    /// The take stands in the node's queue, and may yet be granted.
+    pub(crate) stands: bool,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) enum AttemptError {
     Busy(Busy),
     Failed(Error),
-}
-
-impl AttemptError {
-    /// Whether others have the lock or wait for it, rather than having just collided with this attempt.
-    pub(crate) fn is_contention(&self) -> bool {
-        matches!(self, Self::Busy(busy) if !busy.split || busy.position != Position::First)
-    }
 }
 
 impl From<Error> for AttemptError {
@@ -50,77 +41,122 @@ impl From<Error> for AttemptError {
 }
 
 /// A quorum answered, and too few granted.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub(crate) struct Busy {
     /// No one holder was seen on a quorum, so the lock may be free.
-    pub(super) split: bool,
+    pub(crate) split: bool,
+    /// So many nodes refused that the silent ones could not have made a quorum.
+    pub(crate) is_blocked: bool,
     /// The first quorum to answer did not decide the round.
     pub(super) needed_grace: bool,
-    /// So many nodes have waiters this far ahead that the others make no quorum.
-    pub(super) position: Position,
-    /// The name that the rival has.
-    pub(super) name: u8,
+    /// So many nodes have this many waiters ahead that the others make no quorum.
+    pub(super) ahead: u64,
     /// Every node has answered or failed.
     pub(super) complete: bool,
-    /// The holder that most nodes named.
+    /// The holder that most nodes named, and who that is in words.
     pub(super) rival: Option<u64>,
+    pub(crate) holder: Option<Arc<dyn Describe>>,
     /// When a quorum will be free if nobody renews.
-    pub(super) lapses_in: Option<Duration>,
+    pub(crate) lapses_in: Option<Duration>,
+    /// Whether a quorum is free but for obstacles that are lapsing, or that are unwatched.
+    pub(super) is_lapsing: bool,
+    pub(crate) is_unwatched: bool,
     /// Whether the rivals are of the kind that wakes waiters.
     pub(super) wakes: bool,
-    /// When the attempt ended, and how long it took.
-    pub(super) ended: Moment,
-    pub(super) took: Duration,
+    /// When the attempt was answered, and how long that took.
+    pub(crate) ended: Moment,
+    pub(crate) took: Duration,
 }
+
+/// A holder, put into words only if a wait runs out.
+pub(crate) trait Describe: std::fmt::Display + std::fmt::Debug + Send + Sync {}
+
+impl<T: std::fmt::Display + std::fmt::Debug + Send + Sync> Describe for T {}
 
 impl Busy {
     /// `answers` has each node's vote, and its refusal if it gave one.
     pub(crate) fn of(
-        sets: WinningSets<'_>,
+        quorum: Quorum,
         answers: &[(Vote, Option<Refusal>)],
         needed_grace: bool,
         sent: Moment,
         ended: Moment,
     ) -> Self {
         let votes = answers.iter().map(|(vote, _)| *vote);
-        let rival = leading_holder(votes.clone());
-        let free_in = |&(vote, refusal): &(Vote, Option<Refusal>)| match vote {
-            Vote::Yes => Some(Duration::ZERO),
-            _ => refusal?.lapses_in,
-        };
-        let lapses = || answers.iter().map(free_in);
-        let frees_enough = |time: &Duration| {
-            sets.contains(set_of(lapses().map(|lapse| lapse.is_some_and(|it| it <= *time))))
-        };
         let refusals = || answers.iter().filter_map(|(_, refusal)| *refusal);
-        let is_at = |position: &Position| {
-            let nearer = answers.iter().map(|(_, it)| it.is_none_or(|it| it.position < *position));
-            !sets.contains(set_of(nearer))
+        // Whether a quorum has granted, or refused in a way that passes `test`.
+        let is_free_but = |test: &dyn Fn(Refusal) -> bool| {
+            let passes = |&(vote, refusal): &(Vote, Option<Refusal>)| {
+                vote == Vote::Yes || refusal.is_some_and(test)
+            };
+            quorum.is_met_by(set_of(answers.iter().map(passes)))
         };
-        let of_rival = refusals().find(|it| rival.is_some_and(|(holder, _)| holder == it.holder));
+        let frees = |time: &Duration| is_free_but(&|it| it.lapses_in.is_some_and(|it| it <= *time));
+        let is_behind = |count: &u64| {
+            let behind = answers.iter().map(|(_, it)| it.is_some_and(|it| it.ahead >= *count));
+            quorum.is_blocked_by(set_of(behind))
+        };
         Self {
+            split: !quorum.is_met_by(rival_set(votes.clone())),
+            is_blocked: quorum.is_blocked_by(set_of(answers.iter().map(|(_, it)| it.is_some()))),
             needed_grace,
-            position: [Position::Far, Position::Behind].into_iter().find(is_at).unwrap_or_default(),
-            name: of_rival.map_or(0, |refusal| refusal.name),
-            split: !sets.is_any_quorum(rival_set(votes)),
-            complete: answers.iter().all(|(vote, _)| *vote != Vote::Pending),
-            rival: rival.map(|(holder, _)| holder),
-            lapses_in: lapses().flatten().filter(frees_enough).min(),
+            ahead: [FAR, 1].into_iter().find(is_behind).unwrap_or(0),
+            complete: votes.clone().all(|vote| vote != Vote::Pending),
+            rival: leading_holder(votes).map(|(holder, _)| holder),
+            holder: None,
+            lapses_in: refusals().filter_map(|it| it.lapses_in).filter(frees).min(),
+            is_lapsing: is_free_but(&|it| it.is_lapsing),
+            is_unwatched: is_free_but(&|it| it.is_unwatched),
             wakes: refusals().all(|it| it.wakes),
             ended,
             took: ended - sent,
         }
     }
 
-    /// What is in the way, or how to find out, for the error of a wait that ran out.
-    pub(crate) fn advice(&self) -> &'static str {
-        match (self.wakes || self.split, self.lapses_in) {
-            (true, _) => "`inspect` shows who holds it or waits for it",
-            (false, Some(_)) => "its key has a value that redfence did not write",
-            (false, None) => {
+    /// Has a try repeat this attempt for as long as it would any split vote.
+    pub(crate) fn take_for_a_split(&mut self) {
+        (self.split, self.complete) = (true, false);
+    }
+
+    pub(crate) fn without_split(&self) -> Self {
+        Self { split: false, ..self.clone() }
+    }
+
+    pub(crate) fn rival(&self) -> Option<u64> {
+        self.rival
+    }
+
+    pub(super) fn is_far(&self) -> bool {
+        self.ahead >= FAR
+    }
+
+    /// Whether others have the lock or wait for it, rather than having just collided with this attempt.
+    pub(crate) fn is_contention(&self) -> bool {
+        !self.split || self.ahead > 0
+    }
+
+    /// Whether no wait can end, unless somebody deletes the key.
+    pub(crate) fn is_for_ever(&self) -> bool {
+        !self.wakes && !self.split && self.lapses_in.is_none() && self.rival.is_some()
+    }
+
+    /// What is in the way, or how to find out.
+    pub(crate) fn advice(&self) -> String {
+        match &self.holder {
+            Some(holder) if self.is_lapsing && self.is_unwatched => format!(
+                "its holder {holder} has stopped renewing it, and a client must watch a whole lease \
+                 pass before it is free"
+            ),
+            Some(holder) => format!("it is held by {holder}"),
+            None if self.is_for_ever() => {
                 "its key has a value that redfence did not write, and never expires; use another \
                  name or prefix, or delete the key on each node"
+                    .to_owned()
             }
+            None if self.wakes || self.split || self.rival.is_none() => {
+                "`inspect` shows who holds it or waits for it".to_owned()
+            }
+            None => "its key has a value that redfence did not write".to_owned(),
         }
     }
 }

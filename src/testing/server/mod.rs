@@ -40,7 +40,8 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn new(run_id: u64, store: Store) -> Self {
+    pub(crate) fn new(run_id: u64, mut store: Store) -> Self {
+        store.subscribers.clear();
         Self { store, scripts: BTreeMap::new(), run_id, promotion: 0, sessions: BTreeMap::new() }
     }
 
@@ -90,7 +91,12 @@ impl Server {
     }
 
     pub(crate) fn disconnect(&mut self, connection: ConnectionId) {
-        self.sessions.remove(&connection);
+        for channel in self.sessions.remove(&connection).into_iter().flat_map(|it| it.channels) {
+            self.store
+                .subscribers
+                .entry(channel)
+                .and_modify(|count| *count = count.saturating_sub(1));
+        }
     }
 
     fn run(&mut self, session: &mut Session, words: &[&[u8]]) -> Reply {
@@ -110,7 +116,10 @@ impl Server {
                 self.run_id, self.promotion
             )),
             (b"SUBSCRIBE", [channel]) => {
-                session.channels.push(channel.to_vec());
+                if !session.channels.iter().any(|it| it == channel) {
+                    session.channels.push(channel.to_vec());
+                    *self.store.subscribers.entry(channel.to_vec()).or_default() += 1;
+                }
                 Reply::Push(vec![
                     Reply::bulk("subscribe"),
                     Reply::bulk(channel),
@@ -118,7 +127,12 @@ impl Server {
                 ])
             }
             (b"UNSUBSCRIBE", [channel]) => {
-                session.channels.retain(|it| it != channel);
+                for channel in session.channels.extract_if(.., |it| it == channel) {
+                    self.store
+                        .subscribers
+                        .entry(channel)
+                        .and_modify(|count| *count = count.saturating_sub(1));
+                }
                 let left = Reply::count(session.channels.len());
                 Reply::Push(vec![Reply::bulk("unsubscribe"), Reply::bulk(channel), left])
             }

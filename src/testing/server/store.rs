@@ -4,11 +4,9 @@ use std::collections::BTreeMap;
 
 use super::resp::Reply;
 
-/// The longest string that a command may grow. The marker needs an eighth of it.
-const MAX_STRING: usize = 1 << 20;
-
 type Outcome<T = Reply> = Result<T, &'static str>;
 type Scores = BTreeMap<Vec<u8>, f64>;
+pub(crate) type Fields = BTreeMap<Vec<u8>, Vec<u8>>;
 
 const SYNTAX: &str = "ERR syntax error";
 const NOT_INTEGER: &str = "ERR value is not an integer or out of range";
@@ -19,6 +17,7 @@ const UNKNOWN: &str = "ERR the in-memory node does not know this command, or the
 pub(crate) enum Value {
     Text(Vec<u8>),
     Sorted(Scores),
+    Hash(Fields),
 }
 
 #[derive(Clone, Debug)]
@@ -34,6 +33,8 @@ pub(crate) struct Store {
     pub(crate) keys: BTreeMap<Vec<u8>, Entry>,
     /// Channels and messages that have yet to go to subscribers.
     pub(super) published: Vec<(Vec<u8>, Vec<u8>)>,
+    /// How many connections listen to each channel.
+    pub(super) subscribers: BTreeMap<Vec<u8>, usize>,
     /// Microseconds since the epoch. It stands still during a command, as it does for expiry in Redis.
     now: i64,
     /// No key expires before this millisecond is over.
@@ -70,7 +71,7 @@ impl Store {
                     .collect(),
             ),
             (b"SET", [key, value, options @ ..]) => self.set(key, value, options)?,
-            (b"DEL", [_, ..]) => {
+            (b"DEL" | b"UNLINK", [_, ..]) => {
                 Reply::count(args.iter().filter_map(|key| self.keys.remove(*key)).count())
             }
             (b"EXISTS", [_, ..]) => {
@@ -82,28 +83,13 @@ impl Store {
                     .map_or(-2, |entry| entry.expires.map_or(-1, |last| last - self.millis())),
             ),
             (b"PEXPIRE", [key, millis]) => self.expire(key, integer(millis)?),
-            (b"PEXPIRE", [key, millis, gt]) if is(gt, "GT") => {
-                let (millis, last) =
-                    (integer(millis)?, self.keys.get(*key).and_then(|it| it.expires));
-                match last.is_some_and(|last| last - self.millis() < millis) {
-                    true => self.expire(key, millis),
-                    false => Reply::Int(0),
-                }
-            }
             (b"GETRANGE", [key, from, to]) => {
                 let text = self.text(key)?.unwrap_or_default();
                 Reply::bulk(text.get(span(from, to, text.len())?).unwrap_or_default())
             }
-            (b"SETRANGE", [key, offset, bytes]) => {
-                let offset =
-                    usize::try_from(integer(offset)?).map_err(|_| "ERR offset is out of range")?;
-                self.write(key, offset, bytes)?;
-                Reply::count(self.text(key)?.map_or(0, <[u8]>::len))
-            }
-            (b"BITFIELD", [key, operations @ ..]) => self.bitfield(key, operations)?,
             (b"PUBLISH", [channel, message]) => {
                 self.published.push((channel.to_vec(), message.to_vec()));
-                Reply::Int(0)
+                Reply::count(self.subscribers.get(*channel).copied().unwrap_or(0))
             }
             (b"ZADD", [key, score, member]) => {
                 let score = float(score)?;
@@ -114,26 +100,56 @@ impl Store {
             (b"ZREM", [key, members @ ..]) => self.edit_scores(key, |scores| {
                 members.iter().filter_map(|member| scores.remove(*member)).count()
             })?,
-            (b"ZREMRANGEBYSCORE", [key, min, max]) => {
-                let range = (bound(min)?, bound(max)?);
-                self.edit_scores(key, |scores| {
-                    let before = scores.len();
-                    scores.retain(|_, score| !std::ops::RangeBounds::contains(&range, score));
-                    before - scores.len()
-                })?
-            }
-            (b"ZSCORE", [key, member]) => {
-                let score = self.scores(key)?.and_then(|scores| scores.get(*member));
-                score.map_or(Reply::Nil, |score| Reply::bulk(score.to_string()))
-            }
-            (b"SCAN", [cursor, b"MATCH", pattern, b"COUNT", count, b"TYPE", b"string"]) => {
-                let count = usize::try_from(integer(count)?).map_err(|_| SYNTAX)?;
-                super::scan::step(&self.keys, cursor, pattern, count).ok_or(UNKNOWN)?
-            }
+            (b"ZADD", [_, b"XX", _, _]) => Reply::Int(0),
             (b"ZCARD", [key]) => Reply::count(self.scores(key)?.map_or(0, Scores::len)),
-            (b"ZREVRANGE", [key, from, to]) => self.highest(key, from, to, false)?,
-            (b"ZREVRANGE", [key, from, to, with]) if is(with, "WITHSCORES") => {
-                self.highest(key, from, to, true)?
+            (b"ZRANGE", [key, from, to]) => {
+                let members = self.ranked(key)?;
+                let members = members.get(span(from, to, members.len())?).unwrap_or_default();
+                Reply::Array(members.iter().map(Reply::bulk).collect())
+            }
+            (b"ZRANK", [key, member]) => self
+                .ranked(key)?
+                .iter()
+                .position(|it| it == member)
+                .map_or(Reply::Nil, Reply::count),
+            (b"HGET", [key, field]) => self.field(key, field)?,
+            (b"HMGET", [key, fields @ ..]) => Reply::Array(
+                fields.iter().map(|field| self.field(key, field)).collect::<Outcome<_>>()?,
+            ),
+            (b"HSET", [key, words @ ..]) => {
+                let (pairs @ [_, ..], []) = words.as_chunks() else { return Err(SYNTAX) };
+                let add = |all: &mut Fields| {
+                    pairs
+                        .iter()
+                        .filter(|[field, value]| {
+                            all.insert(field.to_vec(), value.to_vec()).is_none()
+                        })
+                        .count()
+                };
+                Reply::count(self.edit_fields(key, add)?)
+            }
+            (b"HDEL", [key, fields @ ..]) => {
+                Reply::count(self.edit_fields(key, |all| {
+                    fields.iter().filter_map(|it| all.remove(*it)).count()
+                })?)
+            }
+            (b"HINCRBY", [key, field, step]) => {
+                let old = self
+                    .fields(key)?
+                    .and_then(|all| all.get(*field))
+                    .map_or(Ok(0), |it| integer(it))?;
+                let new = old.saturating_add(integer(step)?);
+                self.edit_fields(key, |all| all.insert(field.to_vec(), new.to_string().into()))?;
+                Reply::Int(new)
+            }
+            (b"HSCAN", [key, cursor, options @ ..]) => {
+                let (pattern, count) = match options {
+                    [b"MATCH", pattern, b"COUNT", count] => (*pattern, integer(count)?),
+                    _ => (&b"*"[..], 10),
+                };
+                let (none, count) = (Fields::new(), usize::try_from(count).map_err(|_| SYNTAX)?);
+                super::scan::step(self.fields(key)?.unwrap_or(&none), cursor, pattern, count)
+                    .ok_or(UNKNOWN)?
             }
             _ => return Err(UNKNOWN),
         })
@@ -146,7 +162,7 @@ impl Store {
     pub(crate) fn text(&self, key: &[u8]) -> Outcome<Option<&[u8]>> {
         match self.keys.get(key).map(|entry| &entry.value) {
             Some(Value::Text(text)) => Ok(Some(text)),
-            Some(Value::Sorted(_)) => Err(WRONG_TYPE),
+            Some(_) => Err(WRONG_TYPE),
             None => Ok(None),
         }
     }
@@ -154,17 +170,17 @@ impl Store {
     pub(crate) fn scores(&self, key: &[u8]) -> Outcome<Option<&Scores>> {
         match self.keys.get(key).map(|entry| &entry.value) {
             Some(Value::Sorted(scores)) => Ok(Some(scores)),
-            Some(Value::Text(_)) => Err(WRONG_TYPE),
+            Some(_) => Err(WRONG_TYPE),
             None => Ok(None),
         }
     }
 
     fn set(&mut self, key: &[u8], value: &[u8], mut options: &[&[u8]]) -> Outcome {
-        let (mut only_new, mut life) = (false, None);
+        let (mut only_old, mut life) = (false, None);
         loop {
             match options {
                 [] => break,
-                [word, rest @ ..] if is(word, "NX") => (only_new, options) = (true, rest),
+                [word, rest @ ..] if is(word, "XX") => (only_old, options) = (true, rest),
                 [word, millis, rest @ ..] if is(word, "PX") => {
                     (life, options) = (Some(integer(millis)?), rest)
                 }
@@ -174,7 +190,7 @@ impl Store {
         if life.is_some_and(|millis| millis <= 0) {
             return Err("ERR invalid expire time in 'set' command");
         }
-        if only_new && self.keys.contains_key(key) {
+        if only_old && !self.keys.contains_key(key) {
             return Ok(Reply::Nil);
         }
         self.keys.insert(key.to_vec(), Entry { value: Value::Text(value.to_vec()), expires: None });
@@ -195,45 +211,39 @@ impl Store {
         Reply::Int(1)
     }
 
-    /// Overwrites part of a string, which grows with zeros as needed.
-    fn write(&mut self, key: &[u8], offset: usize, bytes: &[u8]) -> Outcome<()> {
-        let end = offset.checked_add(bytes.len()).filter(|&end| end <= MAX_STRING);
-        let end = end.ok_or("ERR string exceeds maximum allowed size")?;
-        let entry = self
-            .keys
-            .entry(key.to_vec())
-            .or_insert(Entry { value: Value::Text(Vec::new()), expires: None });
-        let Value::Text(text) = &mut entry.value else { return Err(WRONG_TYPE) };
-        if let Some(missing @ 1..) = end.checked_sub(text.len()) {
-            text.append(&mut vec![0; missing]);
+    pub(crate) fn fields(&self, key: &[u8]) -> Outcome<Option<&Fields>> {
+        match self.keys.get(key).map(|entry| &entry.value) {
+            Some(Value::Hash(fields)) => Ok(Some(fields)),
+            Some(_) => Err(WRONG_TYPE),
+            None => Ok(None),
         }
-        text.get_mut(offset..end).ok_or(SYNTAX)?.copy_from_slice(bytes);
-        Ok(())
     }
 
-    /// GET and SET of `i64` fields that start on a byte.
-    fn bitfield(&mut self, key: &[u8], mut operations: &[&[u8]]) -> Outcome {
-        let mut replies = Vec::new();
-        while let [verb, b"i64", place, rest @ ..] = operations {
-            let bit = match place.strip_prefix(b"#") {
-                Some(index) => integer(index)?.saturating_mul(64),
-                None => integer(place)?,
-            };
-            let offset = usize::try_from(bit).ok().filter(|bit| bit % 8 == 0).ok_or(UNKNOWN)? / 8;
-            let stored = self.text(key)?.and_then(|text| text.get(offset..)).unwrap_or_default();
-            replies.push(Reply::Int(i64::from_be_bytes(std::array::from_fn(|i| {
-                stored.get(i).copied().unwrap_or(0)
-            }))));
-            operations = match rest {
-                [value, rest @ ..] if is(verb, "SET") => {
-                    self.write(key, offset, &integer(value)?.to_be_bytes())?;
-                    rest
-                }
-                _ if is(verb, "GET") => rest,
-                _ => return Err(SYNTAX),
-            };
+    fn field(&self, key: &[u8], field: &[u8]) -> Outcome {
+        Ok(self.fields(key)?.and_then(|all| all.get(field)).map_or(Reply::Nil, Reply::bulk))
+    }
+
+    /// Changes a hash, which exists only while it has fields.
+    pub(crate) fn edit_fields<T>(
+        &mut self,
+        key: &[u8],
+        edit: impl FnOnce(&mut Fields) -> T,
+    ) -> Outcome<T> {
+        let new = || Entry { value: Value::Hash(Fields::new()), expires: None };
+        let entry = self.keys.entry(key.to_vec()).or_insert_with(new);
+        let Value::Hash(fields) = &mut entry.value else { return Err(WRONG_TYPE) };
+        let outcome = edit(fields);
+        if fields.is_empty() {
+            self.keys.remove(key);
         }
-        if operations.is_empty() { Ok(Reply::Array(replies)) } else { Err(UNKNOWN) }
+        Ok(outcome)
+    }
+
+    /// The members of a sorted set, from the lowest score on.
+    fn ranked(&self, key: &[u8]) -> Outcome<Vec<&[u8]>> {
+        let mut members: Vec<_> = self.scores(key)?.into_iter().flatten().collect();
+        members.sort_by(|a, b| a.1.total_cmp(b.1));
+        Ok(members.into_iter().map(|(member, _)| member.as_slice()).collect())
     }
 
     /// Changes a sorted set, which exists only while it has members.
@@ -249,17 +259,6 @@ impl Store {
         }
         Ok(Reply::count(changed))
     }
-
-    fn highest(&self, key: &[u8], from: &[u8], to: &[u8], with_scores: bool) -> Outcome {
-        let mut members: Vec<_> = self.scores(key)?.into_iter().flatten().collect();
-        members.sort_by(|a, b| b.1.total_cmp(a.1).then(b.0.cmp(a.0)));
-        let mut replies = Vec::new();
-        for (member, score) in members.get(span(from, to, members.len())?).unwrap_or_default() {
-            replies.push(Reply::bulk(member));
-            replies.extend(with_scores.then(|| Reply::bulk(score.to_string())));
-        }
-        Ok(Reply::Array(replies))
-    }
 }
 
 fn is(word: &[u8], keyword: &str) -> bool {
@@ -273,13 +272,6 @@ fn integer(word: &[u8]) -> Outcome<i64> {
 fn float(word: &[u8]) -> Outcome<f64> {
     let number = str::from_utf8(word).ok().and_then(|text| text.parse::<f64>().ok());
     number.filter(|number| !number.is_nan()).ok_or("ERR value is not a valid float")
-}
-
-fn bound(word: &[u8]) -> Outcome<std::ops::Bound<f64>> {
-    match word.strip_prefix(b"(") {
-        Some(number) => float(number).map(std::ops::Bound::Excluded),
-        None => float(word).map(std::ops::Bound::Included),
-    }
 }
 
 /// An inclusive range of positions, where negative ones count from the end.

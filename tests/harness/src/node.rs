@@ -212,8 +212,7 @@ impl Node {
     /// The same, without those by which clients register themselves.
     #[track_caller]
     pub fn lock_keys(&self) -> Vec<String> {
-        let registers =
-            |key: &str| key.contains("redfence:client:") || key.contains("redfence:view");
+        let registers = |key: &str| key.contains("redfence:client");
         self.keys().into_iter().filter(|key| !registers(key)).collect()
     }
 

@@ -56,7 +56,8 @@ pub async fn up(options: &Options, count: u8) -> Result<u8, Failure> {
 /// Makes the blank nodes a set, and returns when all of them serve.
 async fn initialise(settings: &Settings) -> Result<(), Failure> {
     let client = ClientBuilder::from_settings(settings).build()?;
-    while client.status().await.serving() < settings.nodes.len() {
+    // The servers may not listen yet.
+    while client.init().await.is_err() {
         tokio::time::sleep(POLL).await;
     }
     client.shutdown().await;

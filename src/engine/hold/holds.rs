@@ -1,0 +1,160 @@
+//! A client's holds, from their grant to their release on the nodes.
+
+use super::schedule::{NextStep, Schedule};
+use super::state::{Grant, Hold};
+use crate::engine::take::admission::Admission;
+use crate::engine::take::queues::LocalQueues;
+use crate::error::LossReason;
+use crate::nodes::{Nodes, Round};
+use crate::observe;
+use crate::proto::renewal;
+use crate::proto::validity::Validity;
+use crate::proto::waiting::QueueEntry;
+use crate::script::{Op, Ownership};
+use crate::sync::{Lock, until};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::time::Duration;
+use tokio::sync::Notify;
+
+/// How soon a new hold is repaired on nodes that refused it, say for a rival's partial grant.
+const CHECK_UP: Duration = Duration::from_millis(250);
+
+pub(in crate::engine) struct Holds {
+    nodes: Arc<Nodes>,
+    admission: Arc<Admission>,
+    queues: Arc<LocalQueues>,
+    pub(in crate::engine) schedule: Lock<Schedule>,
+    /// Notified when the last hold ends while the client is closed.
+    emptied: Notify,
+    /// Whether the gauge of the oldest hold is above zero.
+    has_reported_age: AtomicBool,
+}
+
+impl Holds {
+    pub(in crate::engine) fn new(
+        nodes: Arc<Nodes>,
+        admission: Arc<Admission>,
+        queues: Arc<LocalQueues>,
+    ) -> Self {
+        let (schedule, has_reported_age) = Default::default();
+        Self { nodes, admission, queues, schedule, emptied: Notify::new(), has_reported_age }
+    }
+
+    pub(in crate::engine) fn count(&self) -> usize {
+        self.schedule.lock().count()
+    }
+
+    /// For a client that is closed.
+    pub(in crate::engine) async fn none_left(&self) {
+        until(&self.emptied, || self.count() == 0).await;
+    }
+
+    /// Puts a grant under the watchdog, unless the client has been closed. A drain allows one that
+    /// `is_nested` in another hold, or takes the place of one.
+    pub(in crate::engine) fn register(
+        &self,
+        grant: Grant,
+        validity: Validity,
+        is_nested: bool,
+    ) -> Option<Arc<Hold>> {
+        let renewal = renewal::due(grant.lease, self.nodes.config.drift, grant.sent);
+        let check_up = grant.sent + CHECK_UP;
+        let (due, step) = match grant.lease.fixed {
+            true => (validity.end(), NextStep::Expire),
+            false if check_up < renewal => (check_up, NextStep::CheckUp),
+            false => (renewal, NextStep::Renew),
+        };
+        // Checked under the lock, so that a shutdown either sees the hold or prevents it.
+        let mut schedule = self.schedule.lock();
+        if self.admission.is_closed_to(is_nested) {
+            return None;
+        }
+        grant.ownership.add_user();
+        let hold = Arc::new(Hold::new(schedule.next_id(), grant, validity, &*self.nodes.host));
+        schedule.insert(hold.clone(), due.min(validity.end()), step);
+        drop(schedule);
+        (self.nodes.start_driver)();
+        Some(hold)
+    }
+
+    /// Ends a hold that is lost. A log that blocks must not keep the watchdog from the next.
+    pub(in crate::engine) fn end(&self, hold: &Hold, reason: LossReason) {
+        if let Some(reason) = hold.end(reason, &*self.nodes.host) {
+            self.give_back(hold, reason);
+            let (held, span) = (self.nodes.now() - hold.grant.sent, hold.span.get().cloned());
+            let (ownership, token) = (hold.grant.ownership.clone(), hold.grant.token);
+            let is_last = self.count() == 0 && self.has_reported_age.swap(false, SeqCst);
+            let report = move || {
+                observe::hold_ended(&ownership.spec, token, reason, held, span.as_ref());
+                is_last.then(|| observe::oldest_hold(Duration::ZERO));
+            };
+            self.nodes.host.report(Box::new(report));
+        }
+    }
+
+    /// Ends every hold for a shutdown. Every holder is told before any node is.
+    pub(in crate::engine) fn end_all(&self) {
+        let holds = self.schedule.lock().holds();
+        let ended: Vec<_> =
+            holds.iter().map(|it| it.end(LossReason::Shutdown, &*self.nodes.host)).collect();
+        for (hold, reason) in holds.iter().zip(ended) {
+            reason.map(|reason| self.release(hold, reason));
+        }
+    }
+
+    /// Releases a hold that has ended on every node, and returns the round of their answers. There is
+    /// none if other readers of this client still need the keys.
+    pub(in crate::engine) fn release(&self, hold: &Hold, reason: LossReason) -> Option<Arc<Round>> {
+        let round = self.give_back(hold, reason);
+        let Grant { ownership, token, sent, .. } = &hold.grant;
+        observe::hold_ended(
+            &ownership.spec,
+            *token,
+            reason,
+            self.nodes.now() - *sent,
+            hold.span.get(),
+        );
+        if self.has_reported_age.load(SeqCst) {
+            self.report_oldest();
+        }
+        round
+    }
+
+    /// Releases an id that no hold has.
+    pub(in crate::engine) fn release_id(&self, ownership: &Arc<Ownership>) {
+        let (ownership, expires) =
+            (ownership.clone(), self.nodes.now() + self.nodes.config.max_ttl);
+        self.nodes.release(&Op::Release { ownership, entry: None, undoes: false, expires });
+    }
+
+    fn give_back(&self, hold: &Hold, reason: LossReason) -> Option<Arc<Round>> {
+        let Grant { ownership, waiter, lease, .. } = &hold.grant;
+        // Its minimum hold would block a few nodes for the next holders, and keep nobody out.
+        if reason == LossReason::Taken {
+            ownership.keep_no_longer();
+        }
+        let round = ownership.remove_user().then(|| {
+            // A node that the adopter missed still has the hand-off.
+            ownership.adopted().inspect(|handoff| self.release_id(handoff));
+            let expires = hold.last_validity().end().max(self.nodes.now()) + lease.ttl;
+            let entry = waiter.map(QueueEntry::removal);
+            let release =
+                Op::Release { ownership: ownership.clone(), entry, undoes: false, expires };
+            self.queues.hand_over(&ownership.spec, || self.nodes.release(&release))
+        });
+        // Only now, so that a drain's barrier comes after the release.
+        if self.schedule.lock().remove(hold.id) == 0 && self.admission.is_closed() {
+            self.emptied.notify_waiters();
+        }
+        round
+    }
+
+    /// Sets the gauge of the oldest hold. A client that holds nothing leaves it to the others.
+    pub(in crate::engine) fn report_oldest(&self) {
+        let age = self.schedule.lock().oldest().map(|sent| self.nodes.now() - sent);
+        if self.has_reported_age.swap(age.is_some(), SeqCst) || age.is_some() {
+            observe::oldest_hold(age.unwrap_or_default());
+        }
+    }
+}

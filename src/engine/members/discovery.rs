@@ -1,0 +1,92 @@
+//! Discovery: reading every node and doing the chores that are due, one run at a time.
+
+use super::upkeep;
+use crate::host::{before, sleep_until};
+use crate::nodes::Nodes;
+use crate::proto::clock_watch::SHORTEST_SPAN;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::time::Duration;
+use tokio::sync::Notify;
+
+/// How long a new client's caller waits for the other nodes once a quorum has answered, so that its
+/// first lock reaches them all, and a second set among them is found before it.
+const STRAGGLERS: Duration = Duration::from_millis(10);
+/// A check of the clocks lasts this many round trips, whose blur is then far less than a slew.
+const TRIPS_PER_CHECK: u32 = 40;
+const LONGEST_CHECK: Duration = Duration::from_secs(2);
+
+pub(crate) struct Discovery {
+    nodes: Arc<Nodes>,
+    /// The number of the latest run that was asked for, has begun, and has ended. They count from 1.
+    wanted: AtomicU64,
+    begun: AtomicU64,
+    ended: AtomicU64,
+    asked: Notify,
+}
+
+impl Discovery {
+    pub(in crate::engine) fn new(nodes: Arc<Nodes>) -> Self {
+        Self { nodes, wanted: 0.into(), begun: 0.into(), ended: 0.into(), asked: Notify::new() }
+    }
+
+    pub(in crate::engine) fn is_wanted(&self) -> bool {
+        !self.has_ended(self.wanted.load(SeqCst))
+    }
+
+    fn has_ended(&self, number: u64) -> bool {
+        self.ended.load(SeqCst) >= number
+    }
+
+    /// Returns the number of a run that begins after this call.
+    pub(in crate::engine) fn request(&self) -> u64 {
+        let number = self.begun.load(SeqCst) + 1;
+        self.wanted.fetch_max(number, SeqCst);
+        self.asked.notify_one();
+        (self.nodes.start_driver)();
+        number
+    }
+
+    /// Brings the table of nodes up to date.
+    pub(crate) async fn refresh(&self) {
+        self.seek(|| false).await;
+    }
+
+    /// The same, but it ends as soon as the table is `enough`.
+    pub(crate) async fn seek(&self, enough: impl Fn() -> bool) {
+        let (nodes, number) = (&self.nodes, self.request());
+        let found = || nodes.table.until(|| self.has_ended(number) || enough());
+        found().await;
+        let all_tried = nodes.table.until(|| nodes.table.untried() == 0);
+        before(&*nodes.host, nodes.now() + STRAGGLERS, all_tried).await;
+        // That may have rested on a connection that has turned out to be closed.
+        found().await;
+    }
+
+    /// Reads the clocks of the nodes that answer twice, far enough apart to judge their rates.
+    pub(crate) async fn check_clocks(&self) {
+        let nodes = &self.nodes;
+        if self.ended.load(SeqCst) == 0 {
+            self.refresh().await;
+        }
+        let (connected, began) = (nodes.table.connected(), nodes.now());
+        nodes.read(connected).await;
+        let span = (nodes.now() - began).saturating_mul(TRIPS_PER_CHECK);
+        sleep_until(&*nodes.host, nodes.now() + span.clamp(SHORTEST_SPAN * 5 / 4, LONGEST_CHECK))
+            .await;
+        nodes.read(connected).await;
+    }
+
+    pub(in crate::engine) async fn run(&self) {
+        loop {
+            while self.is_wanted() {
+                let number = self.begun.fetch_add(1, SeqCst) + 1;
+                self.nodes.read(u64::MAX).await;
+                upkeep::catch_up(&self.nodes).await;
+                self.ended.store(number, SeqCst);
+                self.nodes.table.changed.notify_waiters();
+            }
+            self.asked.notified().await;
+        }
+    }
+}

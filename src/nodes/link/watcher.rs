@@ -1,0 +1,169 @@
+//! Watching the leases of others run out on one node, and telling the node so. `proto/watch.rs`
+//! has the rule. The watcher outlives the node's connections.
+
+use crate::config::Drift;
+use crate::nodes::hub::Nodes;
+use crate::proto::Moment;
+use crate::proto::retry::Refusal;
+use crate::proto::watch::{Progress, Sightings, between_credits};
+use crate::script::record::{HoldState, OwnerId, StoredHold};
+use crate::script::{Credit, LockSpec, Op};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+const MOST_FOLLOWED: usize = 1024;
+/// Less progress than this is not worth storing for a holder that looks alive.
+const WORTH_STORING: Duration = Duration::from_secs(1);
+
+pub(super) struct Watcher<'a> {
+    nodes: &'a Nodes,
+    incarnation: u64,
+    sightings: Sightings,
+    /// The holds that look dead and have been in a caller's way.
+    followed: BTreeMap<(Arc<LockSpec>, OwnerId), Followed>,
+    /// When the first of them is due its next credit.
+    pub(super) due: Moment,
+}
+
+struct Followed {
+    hold: Arc<StoredHold>,
+    since: Moment,
+    due: Moment,
+}
+
+/// What a client makes of a hold that is in its way.
+pub(super) struct Judgement {
+    left: Duration,
+    is_lapsing: bool,
+    is_unwatched: bool,
+    pub(super) credit: Option<Op>,
+}
+
+impl<'a> Watcher<'a> {
+    pub(super) fn new(nodes: &'a Nodes) -> Self {
+        let (sightings, followed) = Default::default();
+        Self { nodes, incarnation: 0, sightings, followed, due: Moment::NEVER }
+    }
+
+    fn drift(&self) -> Drift {
+        self.nodes.config.drift
+    }
+
+    /// Call it after the reply has come.
+    pub(super) fn saw_tick(&mut self, incarnation: u64, tick: u64) {
+        if std::mem::replace(&mut self.incarnation, incarnation) != incarnation {
+            self.followed.clear();
+        }
+        self.sightings.note(incarnation, tick, self.nodes.host.watch_clock());
+    }
+
+    pub(super) fn age(&self) -> Duration {
+        self.sightings.age(self.nodes.host.watch_clock())
+    }
+
+    pub(super) fn tick_before(&self, age: Duration) -> u64 {
+        self.sightings.tick_before(age, self.nodes.host.watch_clock())
+    }
+
+    pub(super) fn watched(&self, progress: Progress) -> Duration {
+        self.sightings.watched(progress, self.drift(), self.nodes.host.watch_clock())
+    }
+
+    fn credit(&self, spec: &Arc<LockSpec>, hold: &StoredHold, watched: Duration) -> Op {
+        let (owner, began) = (hold.owner.as_str().to_owned(), hold.progress.began);
+        Op::Credit(
+            Credit { spec: spec.clone(), owner, incarnation: self.incarnation, began, watched }
+                .into(),
+        )
+    }
+
+    /// Judges a hold that the node has just shown. If a caller `is_waiting` for it and it looks
+    /// dead, it is followed to its end.
+    pub(super) fn judge(
+        &mut self,
+        spec: &Arc<LockSpec>,
+        hold: &Arc<StoredHold>,
+        is_waiting: bool,
+    ) -> Judgement {
+        let key = (spec.clone(), hold.owner.clone());
+        let first =
+            self.followed.get(&key).filter(|it| it.hold.progress.began == hold.progress.began);
+        let watched = self
+            .watched(hold.progress)
+            .max(first.map_or(Duration::ZERO, |it| self.watched(it.hold.progress)));
+        // A minimum hold protects no holder, so the node's clock may end it.
+        let is_kept = hold.state == HoldState::Kept;
+        let left = if is_kept {
+            hold.time_left
+        } else {
+            self.drift().time_to_watch(hold.lease.saturating_sub(watched))
+        };
+        let is_overdue = hold.time_left.is_zero();
+        // With more time left than a lease, the node's clock was set back, and says nothing.
+        let looks_dead = is_overdue || !is_kept && hold.time_left > hold.lease;
+        if is_waiting
+            && looks_dead
+            && !left.is_zero()
+            && first.is_none()
+            && self.followed.len() < MOST_FOLLOWED
+        {
+            let now = self.nodes.now();
+            let due = now + between_credits(Duration::ZERO, WORTH_STORING).min(left);
+            self.followed.insert(key, Followed { hold: hold.clone(), since: now, due });
+            self.due = self.due.min(due);
+        }
+        let has_news = !is_kept && watched >= hold.progress.stored + WORTH_STORING;
+        let is_young = self.drift().watched(self.age()) < hold.lease;
+        Judgement {
+            left,
+            is_lapsing: is_overdue || is_kept || left.is_zero(),
+            is_unwatched: left.is_zero() || is_overdue && is_young,
+            credit: (left.is_zero() || has_news).then(|| self.credit(spec, hold, watched)),
+        }
+    }
+
+    /// The credits that are due at `now`, or for a client that is stopping `all` of them.
+    pub(super) fn credits(&mut self, now: Moment, all: bool) -> Vec<Op> {
+        let mut credits = Vec::new();
+        if self.due > now && (!all || self.followed.is_empty()) {
+            return credits;
+        }
+        let mut followed = std::mem::take(&mut self.followed);
+        followed.retain(|(spec, _), it| {
+            if it.due > now && !all {
+                return true;
+            }
+            let watched = self.watched(it.hold.progress);
+            let left = self.drift().time_to_watch(it.hold.lease.saturating_sub(watched));
+            credits.push(self.credit(spec, &it.hold, watched));
+            it.due = now
+                + between_credits(now - it.since, WORTH_STORING)
+                    .min(left.max(Duration::from_millis(1)));
+            !left.is_zero() && !all
+        });
+        self.due = followed.values().map(|it| it.due).min().unwrap_or(Moment::NEVER);
+        self.followed = followed;
+        credits
+    }
+
+    /// The node no longer has the lease that this credit was for.
+    pub(super) fn forget(&mut self, credit: &Credit) {
+        let Some(owner) = OwnerId::parse(&credit.owner) else { return };
+        let key = (credit.spec.clone(), owner);
+        if self.followed.get(&key).is_some_and(|it| it.hold.progress.began == credit.began) {
+            self.followed.remove(&key);
+        }
+    }
+}
+
+/// Puts what the client has watched in place of what the node's clock says. `judged` has the holds
+/// that the node has shown with the refusal.
+pub(super) fn correct(refusal: &mut Refusal, judged: &[Judgement], is_sole_holder: bool) {
+    let Some(first) = judged.iter().min_by_key(|it| it.left) else { return };
+    // Of a group the node shows only some, so its own word stands until it takes them for dead.
+    if is_sole_holder || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
+        (refusal.lapses_in, refusal.is_unwatched) = (Some(first.left), first.is_unwatched);
+    }
+    refusal.is_lapsing = first.is_lapsing;
+}

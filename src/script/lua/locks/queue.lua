@@ -1,0 +1,220 @@
+-- The queue of a name. It serves fairness only, and no promise rests on it.
+--
+-- The sorted set 'redfence:queue:NAME' has the waiters, by ticket. A waiter is alive while its key
+-- 'redfence:waiter:ID' is, which it writes at each poll. That has these fields, parted by spaces:
+--
+--   written    when, by the node's clock, so that one from before a step back counts as dead
+--   ticket     its place in every queue
+--   callers    how many callers of its client it stands for
+--   owner      the id of its latest take, which wake-ups and grants name
+--   stands     until when that take stands, so that a release may grant it
+--   kind, permits, lease, proposal, note     that take's terms
+--   arrived, reserves, rival, blocker        for a waiter for several names; see `join`
+--
+-- Given    batch.lua and holds.lua
+-- Returns  the table `queue`
+local batch, holds = ...
+local sub, now = string.sub, batch.now
+local namespace, name_at = sub(KEYS[1], 1, -5), #KEYS[1] - 12
+local queue, messages = {}, {}
+local LIFE, LEAST_RESERVATION = 3000, 100
+-- Takes stand this near the front, and so many behind the new holder are told that their turn is near.
+local MOST_STANDING, NEAR = 256, 2
+local FIRST_PAGE, PAGE, MOST_PAGES = 4, 64, 32
+
+-- Something else in a queue's key must not fail the batch, so it counts as an empty queue.
+local function on_queue(command, key, ...)
+  local reply = redis.pcall(command, namespace .. 'queue:' .. sub(key, name_at), ...)
+  return not (type(reply) == 'table' and reply.err) and reply
+end
+
+local function read(id, text)
+  local written, ticket, callers, owner, stands, kind, permits, lease, proposal, note, arrived,
+    reserves, rival, blocker = string.match(text or '',
+      '^(%d+) (%d+) (%d+) (%S*) (%d+) (%l) (%d+) (%d+) (%d+) (%S*) (%d+) (%d+) (%S*) (.*)')
+  return written and math.abs(now - written) <= LIFE and {
+    id = id, lapses = written + LIFE, ticket = ticket + 0, callers = callers, owner = owner,
+    stands = stands + 0 > now, kind = kind, permits = permits, lease = lease, proposal = proposal,
+    note = note, arrived = arrived + 0, reserves = reserves + 0, rival = rival, blocker = blocker,
+  }
+end
+
+-- Calls `visit` with each live waiter from the front, until it returns 'stop'. The dead are removed
+-- on the way, and so is one for which it returns 'remove'.
+local function walk(key, visit)
+  local from, size = 0, FIRST_PAGE
+  for _ = 1, MOST_PAGES do
+    local ids, keys, gone, verdict = on_queue('ZRANGE', key, from, from + size - 1) or {}, {}, {}, nil
+    for i, id in ipairs(ids) do
+      keys[i] = namespace .. 'waiter:' .. id
+    end
+    for i, text in ipairs(ids[1] and redis.call('MGET', unpack(keys)) or {}) do
+      local waiter = read(ids[i], text)
+      verdict = not waiter and 'remove' or visit(waiter)
+      if verdict == 'stop' then
+        break
+      elseif verdict == 'remove' and batch.writes then
+        gone[#gone + 1] = ids[i]
+      end
+    end
+    if gone[1] then
+      on_queue('ZREM', key, unpack(gone))
+    end
+    if verdict == 'stop' or #ids < size then
+      return
+    end
+    from, size = from + size - #gone, PAGE
+  end
+end
+queue.walk = walk
+
+function queue.length(key)
+  return on_queue('ZCARD', key) or 0
+end
+
+-- Whether a waiter keeps later ones from this key, and until when it will at most.
+local function claims(waiter, key)
+  if waiter.blocker == '' or waiter.blocker == key then
+    return waiter.lapses
+  end
+  return waiter.reserves > now and math.min(waiter.reserves, waiter.lapses)
+end
+
+-- The rule of the queue. `line` sums up the waiters that are ahead: readers may pass readers, and a
+-- take may pass waiters for permits if it leaves one for each.
+local function may_pass(line, key, terms)
+  return line.count == 0 or line.kind == terms.kind
+    and (terms.kind == 's' or terms.kind == 'p' and holds.groups().has_more_free(key, terms, line.count))
+end
+
+local function add(line, waiter)
+  line.kind = (line.count == 0 or line.kind == waiter.kind) and waiter.kind
+  line.count = line.count + 1
+end
+
+-- The waiter that the op must let go first, if any, and in how many milliseconds one of those ahead
+-- lapses. An op with no ticket comes after everybody.
+function queue.first_ahead(key, op, id, ticket)
+  local line, first, lapses = {count = 0}, nil, math.huge
+  walk(key, function(waiter)
+    if ticket and (waiter.ticket > ticket + 0 or waiter.ticket == ticket + 0 and waiter.id >= id) then
+      return 'stop'
+    end
+    local claim = waiter.id ~= id and claims(waiter, key)
+    if claim then
+      add(line, waiter)
+      lapses = math.min(lapses, claim)
+      first = not may_pass(line, key, op) and waiter.id or nil
+    end
+    return first and 'stop'
+  end)
+  return first, first and lapses - now
+end
+
+-- Puts a waiter into the queues of the op's keys. Returns how many are ahead of it for `blocker`, the
+-- key that it was refused, and whether its take stands. `take` has id, ticket, callers, owner,
+-- proposal, and for how many milliseconds it would `stand`.
+--
+-- A waiter for several names keeps its place for the blocker. If it kept the others too, one long
+-- hold would stop them all; if it never did, it could starve. So whenever it meets a new `rival`, it
+-- reserves the others for as long again as it has waited.
+function queue.join(op, take, blocker, rival)
+  local key = namespace .. 'waiter:' .. take.id
+  for i = op.first, op.last do
+    on_queue('ZADD', KEYS[i], take.ticket, take.id)
+    on_queue('PEXPIRE', KEYS[i], LIFE)
+  end
+  batch.has_queues = true
+  local ahead, reservation = on_queue('ZRANK', blocker, take.id) or 0, '0 0  '
+  if op.last > op.first then
+    local before = read(take.id, redis.call('MGET', key)[1]) or {arrived = now}
+    rival = string.gsub(rival, '%s', '')
+    local reserves = before.rival == rival and before.reserves
+      or now + math.max(now - before.arrived, LEAST_RESERVATION)
+    reservation = before.arrived .. ' ' .. reserves .. ' ' .. rival .. ' ' .. blocker
+  end
+  local stands = op.last == op.first and take.stand + 0 > 0 and ahead < MOST_STANDING + op.permits
+  redis.call('SET', key, table.concat({
+    now, take.ticket, take.callers, take.owner, stands and now + take.stand or 0, op.kind, op.permits,
+    op.lease, take.proposal, op.note, reservation,
+  }, ' '), 'PX', LIFE)
+  return ahead, stands
+end
+
+function queue.leave(op, id)
+  for i = op.first, op.last do
+    on_queue('ZREM', KEYS[i], id)
+  end
+  redis.call('DEL', namespace .. 'waiter:' .. id)
+end
+
+local function send(waiter, text, granted_key)
+  if waiter.owner ~= '' then
+    messages[#messages + 1] = {waiter = waiter, text = waiter.owner .. text, granted_key = granted_key}
+  end
+end
+
+-- An ACL may deny the channels. Nobody would then hear of a grant, so the waiters are left to poll.
+local grants
+local function may_grant()
+  if grants == nil then
+    grants = batch.serves and not batch.full and type(redis.pcall('PUBLISH', namespace .. 'wake:', '')) ~= 'table'
+  end
+  return grants
+end
+
+-- Lets in the waiters that can have the key now: by a grant if their takes stand, and else by a
+-- wake-up. `quiet` is the id of one that needs no wake-up. With `tell_first`, the first is woken
+-- even if it cannot come in.
+function queue.serve(key, quiet, tell_first)
+  local line, near, has_let_in = {count = 0}, nil, false
+  walk(key, function(waiter)
+    if not claims(waiter, key) then
+      return
+    end
+    if not near and (not may_pass(line, key, waiter) or not holds.admits(key, waiter)) then
+      if tell_first then
+        send(waiter, '')
+      end
+      near = has_let_in and NEAR or 0
+    end
+    if near then
+      near = near - 1
+      if near >= 0 and not waiter.stands and waiter.blocker == '' and waiter.id ~= quiet then
+        send(waiter, '')
+      end
+      return near <= 0 and 'stop'
+    end
+    if waiter.stands and waiter.lease + 0 <= batch.limit and may_grant() then
+      local offer, permit = holds.grant({key}, 1, 1, waiter, waiter.owner, waiter.proposal, 0)
+      send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
+      redis.call('DEL', namespace .. 'waiter:' .. waiter.id)
+      has_let_in = true
+      return 'remove'
+    end
+    if waiter.id ~= quiet and (waiter.blocker == '' or waiter.blocker == key) then
+      send(waiter, '')
+      has_let_in = true
+    end
+    add(line, waiter)
+  end)
+end
+
+-- Publishes the wake-ups and grants so far. Returns whether it took back a grant that reached nobody.
+function queue.publish()
+  local pending, took_back = messages, false
+  messages = {}
+  for _, message in ipairs(pending) do
+    local owner, key = message.waiter.owner, message.granted_key
+    local heard = redis.pcall('PUBLISH', namespace .. 'wake:' .. sub(owner, 4, 23), message.text)
+    local text = key and (heard == 0 or type(heard) == 'table') and holds.find(key, owner)
+    if text then
+      holds.finish(key, owner, text, 0)
+      queue.serve(key)
+      took_back = true
+    end
+  end
+  return took_back
+end
+
+return queue
