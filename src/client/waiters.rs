@@ -32,11 +32,11 @@ pub struct WaiterInfo {
 }
 
 impl WaiterInfo {
-    /// One for each client in a node's queue, in the order of its first caller.
+    /// One for each client and lock in a node's queue, in the order of its first caller.
     pub(super) fn of(state: &KeyState) -> Vec<Self> {
         let mut clients: Vec<(&str, Self)> = Vec::new();
         for waiter in &state.waiters {
-            if let Some((_, same)) = clients.iter_mut().find(|(id, _)| *id == waiter.client_id) {
+            if let Some((_, same)) = clients.iter_mut().find(|(id, _)| *id == waiter.place) {
                 same.callers = same.callers.saturating_add(waiter.callers);
                 continue;
             }
@@ -49,7 +49,7 @@ impl WaiterInfo {
                 waiting_for,
                 callers,
             };
-            clients.push((&waiter.client_id, info));
+            clients.push((&waiter.place, info));
         }
         clients.into_iter().map(|(_, info)| info).collect()
     }

@@ -151,7 +151,7 @@ impl Observation {
 
     async fn until_due(&self, engine: &Engine) -> Result<()> {
         let (Engine { nodes, admission, .. }, (watch, changed)) = (engine, &*self.shared);
-        let is_subscribed = || nodes.table.quorum().is_met_by(nodes.table.subscribed());
+        let is_subscribed = || nodes.table.is_subscribed();
         loop {
             if admission.is_closed() {
                 let message =

@@ -71,7 +71,8 @@ pub(crate) struct KeyState {
 
 #[derive(Clone, Debug)]
 pub(crate) struct StoredWaiter {
-    pub(crate) client_id: String,
+    /// The same for all callers of one client that wait for one lock.
+    pub(crate) place: String,
     pub(crate) client: StoredClient,
     pub(crate) waiting_for: Duration,
     pub(crate) callers: usize,
@@ -195,12 +196,12 @@ impl KeyState {
         };
         let waiter = |entry: &Value| {
             let Value::Array(fields) = entry else { return None };
-            let [id, ticket, callers] = fields.as_slice() else { return None };
+            let [id, ticket, callers, lock] = fields.as_slice() else { return None };
             let client_id = resp::text(id)?.get(..CLIENT_DIGITS)?.to_owned();
             let waiting_for = Duration::from_micros(time.saturating_sub(resp::natural(ticket)?));
             Some(StoredWaiter {
                 client: client(&client_id),
-                client_id,
+                place: client_id + &resp::text(lock)?,
                 waiting_for,
                 callers: count(callers)?,
             })

@@ -208,14 +208,14 @@ async fn an_extension_outlasts_the_first_lease() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_key_deleted_on_a_majority_is_a_signalled_loss() {
+async fn a_hold_erased_on_a_majority_is_a_signalled_loss() {
     let (nodes, client) = start().await;
     // The first renewal comes long after the last deletion, so nothing is healed in between.
     let lease = LONG_LEASE.renew_every(ms(2000));
     each(async |kind| {
         let guard = kind.take(&client, lease).await;
         kind.is_on(&nodes).await;
-        nodes[..3].iter().for_each(|node| node.run(&["DEL", &kind.name()]));
+        nodes[..3].iter().for_each(|node| erase(node, &kind.name()));
         assert_eq!(promptly(guard.lost()).await, LossReason::Taken, "{kind:?}");
         until_clean(&nodes).await;
     })
@@ -228,7 +228,7 @@ async fn a_key_deleted_on_a_minority_is_healed() {
     each(async |kind| {
         let guard = kind.take(&client, LONG_LEASE.renew_every(ms(200))).await;
         kind.is_on(&nodes).await;
-        nodes[..2].iter().for_each(|node| node.run(&["DEL", &kind.name()]));
+        nodes[..2].iter().for_each(|node| erase(node, &kind.name()));
         kind.is_on(&nodes).await;
         guard.release().await.unwrap();
     })

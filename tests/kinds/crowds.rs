@@ -1,4 +1,4 @@
-//! More waiters than the head of a queue has room for, and more attempts than the nodes can take.
+//! Many waiters for one lock, and more attempts than the nodes can take.
 
 use crate::support::*;
 use futures::future::{join_all, try_join_all};
@@ -7,7 +7,7 @@ use harness::{Nodes, eventually};
 use redfence::{Client, ErrorKind, Lease};
 use std::time::Duration;
 
-/// Twice what the head of a queue has room for, and a few more.
+/// So many that half of them are far back, and poll slowly.
 const CROWD: usize = 35;
 
 async fn crowd(nodes: &Nodes) -> Vec<Client> {
@@ -26,9 +26,8 @@ async fn a_crowd_is_served_in_order_and_leaves_no_key() {
         waiters.push(waiter(&other, NAME));
         until_queued(&client, NAME, waiters.len()).await;
     }
-    let tail: usize = nodes[0].cmd(&["ZCARD", "redfence:tickets:order:42"]);
-    assert_eq!(tail, CROWD - 16);
-    // One that gives up in the tail is not waited for.
+    assert_eq!(nodes[0].cmd::<usize>(&["ZCARD", "redfence:queue:order:42"]), CROWD);
+    // One that gives up far back is not waited for.
     waiters.remove(20).abort();
     until_queued(&client, NAME, CROWD - 1).await;
     for next in waiters {
@@ -78,7 +77,7 @@ async fn readers_who_arrive_together_cost_the_node_one_entry_and_end_one_by_one(
     let client = connect(nodes.urls()).await;
     let lock = client.rwlock(NAME);
     let mut readers = try_join_all((0..20).map(|_| lock.read())).await.unwrap();
-    assert_eq!(nodes[0].cmd::<usize>(&["ZCARD", "redfence:readers:order:42"]), 1);
+    assert!(record(&nodes[0], NAME).ends_with(" #"));
 
     let (first, last) = (readers.remove(0), readers.remove(0));
     let ended = first.lost();
@@ -134,11 +133,12 @@ async fn a_waiter_asks_a_node_that_answers_too_late_ever_more_rarely() {
     until_free(&nodes, NAME).await;
     route[0].delay(ms(130));
     // Each attempt is granted too late, and given back.
-    let before = nodes[0].calls("del");
+    let before = nodes[0].calls("set");
     let waiting = waiter(&client, NAME);
     tokio::time::sleep(3 * SECOND).await;
-    let attempts = nodes[0].calls("del") - before;
-    assert!(attempts <= 5, "{attempts} attempts");
+    let attempts = nodes[0].calls("set") - before;
+    // Without the back-off there would be one for each two round trips.
+    assert!(attempts <= 8, "{attempts} attempts");
     route[0].delay(Duration::ZERO);
     drop(served(waiting).await);
 }

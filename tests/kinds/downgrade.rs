@@ -60,7 +60,7 @@ async fn an_owner_reenters_the_reader_and_no_longer_the_writer() {
 async fn a_writer_that_was_overtaken_becomes_no_reader() {
     let (nodes, client) = start().await;
     let writer = hold(&client, Lease::renewing(LONG), &nodes).await;
-    nodes[..3].iter().for_each(|node| node.run(&["DEL", NAME]));
+    nodes[..3].iter().for_each(|node| erase(node, NAME));
     drop(lock(&connect(nodes.urls()).await).await);
     assert_eq!(writer.downgrade().await.unwrap_err().loss_reason(), Some(LossReason::Taken));
     until_clean(&nodes).await;

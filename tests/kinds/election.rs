@@ -6,7 +6,10 @@ use harness::{Nodes, eventually};
 use redfence::{Client, ErrorKind, FencingToken, Guard, Lease, Observer, Result};
 use tokio::task::JoinHandle;
 
-const SHOWN: &str = "redfence:leader:order:42";
+async fn until_shown(nodes: &[harness::Node], value: &str) {
+    let shows = |node| record(node, NAME).ends_with(&format!(" ={value}"));
+    harness::eventually("every node shows the value", || nodes.iter().all(shows)).await;
+}
 
 fn candidate(client: &Client, value: &'static str) -> JoinHandle<Result<Guard>> {
     let election = client.election(NAME);
@@ -46,7 +49,12 @@ async fn candidates_lead_in_turn_and_one_that_gave_up_is_never_seen() {
     until_queued(&a, NAME, 2).await;
     quitter.abort();
     until_queued(&a, NAME, 1).await;
-    assert!(nodes.iter().filter_map(|node| node.get(SHOWN)).all(|it| it.ends_with(" a")));
+    assert!(
+        nodes
+            .iter()
+            .map(|node| record(node, NAME))
+            .all(|it| it.ends_with(" =a") || !it.contains('='))
+    );
 
     let token = first.token();
     first.release().await.unwrap();
@@ -90,18 +98,19 @@ async fn a_leader_that_is_cut_off_is_seen_to_go_and_can_lead_again() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_value_heals_with_the_lock_and_counts_only_for_its_owner() {
+async fn the_value_is_repaired_with_the_lock_and_counts_only_for_its_owner() {
     let (nodes, client) = start().await;
     let lease = Lease::renewing(LONG).renew_every(ms(50));
     let guard = client.election(NAME).with_lease(lease).campaign("here").await.unwrap();
-    until_held(&nodes, SHOWN).await;
-    nodes[0].run(&["DEL", NAME, SHOWN]);
-    until_held(&nodes, SHOWN).await;
+    until_shown(&nodes, "here").await;
+    erase(&nodes[0], NAME);
+    until_shown(&nodes, "here").await;
 
     nodes.iter().for_each(|node| node.run(&["SET", NAME, "somebody"]));
     assert_eq!(leader(&client).await, None);
     promptly(guard.lost()).await;
-    until_free(&nodes, SHOWN).await;
+    harness::eventually("the records go", || nodes.iter().all(|it| record(it, NAME).is_empty()))
+        .await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -115,7 +124,7 @@ async fn a_lagging_node_gets_the_value_although_it_overtook_the_take() {
     let election = client.election(NAME).with_lease(Lease::fixed(LONG));
     let _guard = election.campaign("here").await.unwrap();
     route[0].heal();
-    until_held(&nodes, SHOWN).await;
+    until_shown(&nodes, "here").await;
 }
 
 #[tokio::test]

@@ -121,7 +121,7 @@ async fn a_handoff_whose_max_hold_ends_during_the_adoption_is_freed() {
 async fn a_lock_that_was_taken_away_gives_no_handoff_and_leaves_nothing() {
     let (nodes, client) = start().await;
     let guard = hold(&client, Lease::renewing(LONG), &nodes).await;
-    nodes[..3].iter().for_each(|node| node.run(&["DEL", NAME]));
+    nodes[..3].iter().for_each(|node| erase(node, NAME));
     assert_eq!(guard.detach().await.unwrap_err().loss_reason(), Some(LossReason::Taken));
     until_clean(&nodes).await;
 }

@@ -56,10 +56,10 @@ async fn an_attempt_that_fails_keeps_nothing_and_a_late_release_spares_the_next_
     assert!(client.mutex(NAME).with_lease(lease).try_lock().await.unwrap().is_none());
     catch_up(&client, &nodes).await;
     until_clean(&nodes[3..]).await;
-    nodes[..3].iter().for_each(|node| node.run(&["DEL", NAME]));
+    nodes[..3].iter().for_each(|node| erase(node, NAME));
 
     let overtaken = hold(&client, lease, &nodes).await;
-    nodes.iter().for_each(|node| node.run(&["DEL", NAME]));
+    nodes.iter().for_each(|node| erase(node, NAME));
     let next = hold(&client, Lease::renewing(LONG), &nodes).await;
     drop(overtaken);
     catch_up(&client, &nodes).await;

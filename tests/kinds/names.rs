@@ -6,7 +6,6 @@ use futures::future::join_all;
 use harness::{Nodes, Port, this_test};
 use redfence::{Client, ErrorKind};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
-use std::time::Instant;
 use tokio::time::{sleep, timeout};
 
 fn numbered(count: usize) -> impl Iterator<Item = String> + Clone {
@@ -143,24 +142,9 @@ async fn a_waiter_for_two_names_gets_in_while_each_is_in_constant_use() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_released_name_is_reserved_for_the_waiter_that_needs_another_too() {
-    let (nodes, client) = start().await;
-    let other = connect(nodes.urls()).await;
-    let _x = client.mutex("x").lock().await.unwrap();
-    let y = client.mutex("y").lock().await.unwrap();
-    let _both = waiter_for_all(&other, &["x", "y"]);
-    until_queued(&client, "y", 1).await;
-    sleep(ms(500)).await;
-    let released = Instant::now();
-    drop(y);
-    let _y = promptly(client.mutex("y").lock()).await.unwrap();
-    assert!(released.elapsed() >= ms(850), "reserved for {:?}", released.elapsed());
-}
-
 /// Or each release of many names would bring a look from nearly every waiter.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_release_wakes_no_waiter_that_is_first_for_one_name_and_second_for_another() {
+async fn a_release_of_several_names_lets_in_all_waiters_that_do_not_overlap() {
     let nodes = Nodes::of(1);
     let client = connect(nodes.urls()).await;
     let holder = take(&client.mutex_all(["x", "y", "z"])).await;
@@ -173,14 +157,13 @@ async fn a_release_wakes_no_waiter_that_is_first_for_one_name_and_second_for_ano
 
     holder.release().await.unwrap();
     let (first, _apart) = (served(first).await, served(apart).await);
-    assert_eq!(nodes[0].calls("publish"), 2);
+    assert!(!second.is_finished());
     first.release().await.unwrap();
-    assert_eq!(nodes[0].calls("publish"), 3);
     drop(served(second).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_waiter_that_gives_up_wakes_only_the_earliest_of_those_behind_it() {
+async fn a_waiter_that_gives_up_wakes_none_that_another_name_keeps_out() {
     let nodes = Nodes::of(1);
     let client = connect(nodes.urls()).await;
     let _holder = take(&client.mutex("held")).await;
@@ -191,5 +174,29 @@ async fn a_waiter_that_gives_up_wakes_only_the_earliest_of_those_behind_it() {
     }
     waiters[0].abort();
     until_queued(&client, "held", 2).await;
-    assert_eq!(nodes[0].calls("publish"), 1);
+    assert_eq!(nodes[0].calls("publish"), 0);
+}
+
+#[tokio::test]
+async fn a_waiter_reserves_its_other_names_only_when_it_meets_a_new_holder() {
+    let nodes = Nodes::of(1);
+    let (client, other) = (connect(nodes.urls()).await, connect(nodes.urls()).await);
+    let x = take(&client.mutex("x")).await;
+    let both = waiter_for_all(&other, &["x", "y", "z"]);
+    until_queued(&client, "y", 1).await;
+
+    // One long hold of x does not keep y from others, however often they come.
+    drop(take(&client.mutex("y")).await);
+    for _ in 0..3 {
+        sleep(ms(600)).await;
+        client.mutex("y").try_lock().await.unwrap().unwrap().release().await.unwrap();
+    }
+
+    // Having waited that long and met a holder of z, it keeps x and y for itself.
+    let z = take(&client.mutex("z")).await;
+    x.release().await.unwrap();
+    harness::eventually_async("y is reserved", async || is_busy(&client, "y").await).await;
+    assert!(is_busy(&client, "x").await);
+    drop(z);
+    drop(served(both).await);
 }

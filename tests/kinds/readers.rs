@@ -127,11 +127,11 @@ async fn a_reader_with_a_short_lease_does_not_shorten_a_longer_one() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_new_reader_does_not_revive_one_whose_key_was_deleted() {
+async fn a_new_reader_does_not_revive_one_that_was_erased() {
     let nodes = Nodes::of(1);
     let client = connect(nodes.urls()).await;
     let old = client.rwlock("doc").with_lease(Lease::fixed(ms(30_000))).read().await.unwrap();
-    nodes[0].run(&["DEL", "doc"]);
+    erase(&nodes[0], "doc");
     drop(client.rwlock("doc").write().await.unwrap());
     let _new = client.rwlock("doc").read().await.unwrap();
     let error = old.extend(ms(60_000)).await.unwrap_err();

@@ -7,8 +7,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, Mutex};
 use tokio::task::JoinHandle;
 
-const HOLDERS: &str = "redfence:permits:order:42";
-
 async fn acquire(client: &Client, permits: u32) -> Guard {
     client.semaphore(NAME, permits).acquire_timeout(PATIENCE).await.unwrap()
 }
@@ -24,10 +22,8 @@ fn wait_for_permit(client: &Client, permits: u32) -> JoinHandle<Result<Guard>> {
 
 /// Waits until each node shows these marks: `#` for a permit that is taken, and `.` for a free one.
 async fn until_marked(nodes: &[Node], marks: &str) {
-    let shows = |node: &Node| {
-        let value = node.get(NAME).unwrap_or_default();
-        value.trim_start_matches("rf:permits:").trim_end_matches('.') == marks
-    };
+    let shows =
+        |node: &Node| record(node, NAME).rsplit(' ').next().unwrap().trim_end_matches('.') == marks;
     eventually(&format!("the permits are {marks}"), || nodes.iter().all(shows)).await;
 }
 
@@ -99,18 +95,22 @@ async fn all_of_the_most_permits_can_be_held_and_the_one_that_is_released_is_fou
 async fn grants_of_different_permits_are_no_quorum() {
     let nodes = Nodes::of(3);
     let client = connect(nodes.urls()).await;
-    let ends = (time(&nodes[0]) / 1000 + 60_000) * 1024;
-    // Each permit is held on two nodes, and so each node has another one free.
-    for (node, marks) in nodes.iter().zip([".##", "#.#", "##."]) {
-        node.run(&["SET", NAME, &format!("rf:permits:{marks}")]);
-        for (number, _) in marks.match_indices('#') {
-            node.run(&["ZADD", HOLDERS, &(ends + number as u64).to_string(), &number.to_string()]);
+    let ends = time(&nodes[0]) / 1000 + 60_000;
+    let mark = |node: &Node, marks: &str| {
+        erase(node, NAME);
+        node.run(&["HSET", "redfence:node", &format!("@{NAME}"), &format!("p 0 {marks}")]);
+        for (place, _) in marks.match_indices('#') {
+            let owner = format!("rf:{place:032}");
+            let record = format!("{owner} 1 60000 {ends} 0 0 held p 0 0 1 {place}   ");
+            let fields = [format!("{place}@{NAME}"), format!("{owner}@{NAME}")];
+            node.run(&["HSET", "redfence:node", &fields[0], &owner, &fields[1], &record]);
         }
-    }
+    };
+    // Each permit is held on two nodes, and so each node has another one free.
+    nodes.iter().zip([".##", "#.#", "##."]).for_each(|(node, marks)| mark(node, marks));
     assert!(is_full(&client, 3).await);
 
-    nodes[0].run(&["SET", NAME, "rf:permits:..#"]);
-    nodes[0].run(&["ZREM", HOLDERS, "1"]);
+    mark(&nodes[0], "..#");
     assert_eq!(acquire(&client, 3).await.permit(), Some(1));
 }
 
@@ -151,12 +151,12 @@ async fn a_permit_that_is_not_renewed_comes_back_and_one_that_is_stays() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_permit_is_healed_on_a_node_that_lacks_it_and_lost_with_its_quorum() {
+async fn a_permit_is_repaired_on_a_node_that_lacks_it_and_lost_with_its_quorum() {
     let (nodes, client) = start().await;
     let lease = Lease::renewing(LONG).renew_every(ms(50));
     let guard = client.semaphore(NAME, 1).with_lease(lease).acquire().await.unwrap();
     until_marked(&nodes, "#").await;
-    nodes[0].run(&["DEL", NAME]);
+    erase(&nodes[0], NAME);
     until_marked(&nodes, "#").await;
 
     nodes.iter().for_each(|node| node.run(&["SET", NAME, "somebody"]));
@@ -187,19 +187,19 @@ async fn a_semaphore_and_every_other_kind_of_one_name_exclude_and_wake_each_othe
 }
 
 #[tokio::test]
-async fn clients_that_disagree_on_the_count_are_bounded_by_the_largest() {
+async fn another_count_finds_the_name_busy() {
     let (_nodes, client) = start().await;
-    let held = [acquire(&client, 1).await, acquire(&client, 2).await, acquire(&client, 3).await];
-    assert_eq!(held.each_ref().map(Guard::permit), [Some(0), Some(1), Some(2)]);
-    for permits in 1..=3 {
-        assert!(is_full(&client, permits).await);
-    }
+    let held = acquire(&client, 2).await;
+    assert!(is_full(&client, 1).await && is_full(&client, 3).await && !is_full(&client, 2).await);
+    held.release().await.unwrap();
+    drop(acquire(&client, 3).await);
 }
 
 #[tokio::test]
 async fn an_operator_sees_each_holder_and_frees_one_permit_alone() {
     let (nodes, client) = start().await;
-    let held = [acquire(&client, 1).await, acquire(&client, 2).await];
+    let mut held = [acquire(&client, 2).await, acquire(&client, 2).await];
+    held.sort_by_key(Guard::permit);
     until_marked(&nodes, "##").await;
     let seen = client.inspect(NAME).await.unwrap();
     let permits: BTreeSet<_> = seen.holders().iter().map(|it| it.permit()).collect();

@@ -11,6 +11,8 @@ async fn pass(client: &Client, holder: Guard, ahead: usize, fault: impl FnOnce()
     until_queued(client, "job", ahead).await;
     let live = waiter(client, "job");
     until_queued(client, "job", ahead + 1).await;
+    // A waiter that freezes while its take stands is a frozen holder. That ends within half a second.
+    tokio::time::sleep(ms(700)).await;
     fault();
     // A take that was sent just before the fault must run now, or it would win the lock.
     client.inspect("job").await.unwrap();

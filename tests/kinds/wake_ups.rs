@@ -88,12 +88,12 @@ async fn a_release_that_overtakes_the_refusal_does_not_leave_the_waiter_asleep()
             until_queued(&client, "job", 1).await;
             other.inspect("job").await.unwrap();
         }
-        let refusals = nodes[0].calls("pttl");
+        let refusals = nodes[0].calls("mget");
         route[0].cut_replies();
         let next = next.unwrap_or_else(|| timers.host(|| waiter(&other, "job")));
         eventually("the waiter looks, and is refused", || {
             timers.skip(SECOND);
-            nodes[0].calls("pttl") > refusals
+            nodes[0].calls("mget") > refusals
         })
         .await;
         holder.release().await.unwrap();

@@ -24,8 +24,8 @@ async fn a_held_lock_is_busy_until_released_on_any_number_of_nodes() {
 }
 
 #[tokio::test]
-async fn the_very_first_try_on_blank_nodes_succeeds() {
-    let nodes = Nodes::start();
+async fn a_new_clients_very_first_try_succeeds() {
+    let (nodes, _) = start().await;
     let client = builder(nodes.urls()).build().unwrap();
     assert!(client.mutex(NAME).try_lock().await.unwrap().is_some());
 }

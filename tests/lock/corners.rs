@@ -34,7 +34,7 @@ fn a_second_runtime_on_one_thread_does_not_wait_for_the_idle_first() {
 fn a_waiter_outlives_the_runtime_that_ran_the_connections() {
     let nodes = Nodes::of(1);
     nodes[0].kill();
-    let client = builder(nodes.urls()).build().unwrap();
+    let client = builder(nodes.urls()).max_ttl(SHORT).build().unwrap();
     let (first, second) = (Runtime::new().unwrap(), Runtime::new().unwrap());
     first.block_on(client.status());
     let mutex = client.mutex(NAME);
@@ -73,8 +73,10 @@ async fn a_waiter_that_is_granted_the_lock_during_a_shutdown_leaves_no_place() {
     let mut lock = pin!(mutex.lock());
     // The waiter moves only here, so no attempt starts between the steps below.
     let mut wait_until = async |key: &str| {
-        eventually_async(key, async || poll!(&mut lock).is_pending() && holders(&nodes, key) == 1)
-            .await;
+        eventually_async(key, async || {
+            poll!(&mut lock).is_pending() && nodes[0].cmd::<bool>(&["EXISTS", key])
+        })
+        .await;
     };
     wait_until(&format!("redfence:queue:{NAME}")).await;
     client.status().await;

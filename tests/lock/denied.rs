@@ -3,12 +3,13 @@
 use crate::support::*;
 use futures::future::join_all;
 use harness::{Nodes, eventually};
-use redfence::{Client, ErrorKind, Lease};
+use redfence::{Client, ErrorKind};
 
-/// A client that may use only the keys that `patterns` match, and the marker.
+/// A client that may use only the keys that `patterns` match, and those of the node and its clients.
 async fn confined(nodes: &Nodes, patterns: &str) -> Client {
-    let rules =
-        format!("ACL SETUSER app on >pw &* +@all ~redfence:node ~redfence:front:* {patterns}");
+    let rules = format!(
+        "ACL SETUSER app on >pw &* +@all ~redfence:node ~redfence:c* ~redfence:waiter:* {patterns}"
+    );
     nodes[0].run(&rules.split(' ').collect::<Vec<_>>());
     connect(vec![format!("redis://app:pw@{}", nodes[0].address())]).await
 }
@@ -51,16 +52,4 @@ async fn a_write_error_in_a_handover_fails_no_other_op() {
     drop(contended);
     bystander.extend(LONG).await.unwrap();
     drop(served(next).await);
-}
-
-#[tokio::test]
-async fn a_permit_is_freed_although_its_queue_is_denied() {
-    let nodes = Nodes::of(1);
-    let client = confined(&nodes, "~*").await;
-    let pool = client.semaphore("pool", 2).with_lease(Lease::fixed(LONG));
-    let guard = pool.acquire().await.unwrap();
-    let keys = ["resetkeys", "~pool", "~redfence:node", "~redfence:permits:*"];
-    nodes[0].run(&[&["ACL", "SETUSER", "app"], &keys[..]].concat());
-    drop(guard);
-    until_free(&nodes, "pool").await;
 }

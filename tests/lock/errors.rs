@@ -66,7 +66,7 @@ async fn a_busy_lock_may_be_retried_and_a_lost_guard_may_not() {
     let busy = client.mutex(NAME).lock_timeout(ms(0)).await.unwrap_err();
     assert!(busy.is_retryable() && busy.node_causes().is_empty() && busy.source().is_none());
 
-    nodes[0].run(&["DEL", NAME]);
+    erase(&nodes[0], NAME);
     let lost = guard.extend(LONG).await.unwrap_err();
     assert!(!lost.is_retryable());
     assert_says(&lost, "forced unlock");

@@ -55,15 +55,15 @@ async fn a_loss_is_permanent_though_late_renewals_succeed() {
 
 #[tokio::test]
 async fn a_majority_that_is_free_or_taken_is_a_loss_at_once() {
-    for (count, gone) in [(5, 3), (4, 2)] {
+    for (count, gone) in [(5, 3), (4, 3)] {
         let nodes = Nodes::of(count);
         let client = connect(nodes.urls()).await;
         let guard = hold(&client, Lease::renewing(LONG).renew_every(ms(100)), &nodes).await;
         nodes[1..gone].iter().for_each(|node| node.run(&["SET", NAME, "theirs"]));
         tokio::time::sleep(ms(300)).await;
-        // A heal may be on its way, so one deletion need not be enough.
+        // A repair may be on its way, so one deletion need not be enough.
         eventually("the holder knows", || {
-            nodes[0].run(&["DEL", NAME]);
+            erase(&nodes[0], NAME);
             !guard.is_held()
         })
         .await;

@@ -23,7 +23,7 @@ async fn nested_prefixes_share_nothing_while_no_name_reaches_into_the_longer() {
 
 /// The reason for the rule in docs/operations.md: the key is shared, but not the sets of readers.
 #[tokio::test]
-async fn a_name_that_reaches_into_a_longer_prefix_excludes_writers_but_miscounts_readers() {
+async fn a_name_that_reaches_into_a_longer_prefix_is_busy_for_the_other_prefix() {
     let nodes = Nodes::of(1);
     let (outer, inner) = outer_and_inner(&nodes).await;
     let writer = take(&outer.mutex("eu:prices")).await;
@@ -32,6 +32,6 @@ async fn a_name_that_reaches_into_a_longer_prefix_excludes_writers_but_miscounts
 
     let _reader = promptly(outer.rwlock("eu:prices").read()).await.unwrap();
     assert!(is_busy(&inner, "prices").await);
-    promptly(inner.rwlock("prices").read()).await.unwrap().release().await.unwrap();
-    assert!(!is_busy(&inner, "prices").await);
+    assert!(inner.rwlock("prices").try_read().await.unwrap().is_none());
+    assert!(is_busy(&inner, "prices").await);
 }

@@ -66,7 +66,7 @@ async fn a_key_lost_on_each_node_in_turn_is_healed() {
     let guard = hold(&client, Lease::renewing(LONG).renew_every(ms(100)), &nodes).await;
     let owner = nodes[0].get(NAME);
     for node in nodes.iter() {
-        node.run(&["DEL", NAME]);
+        erase(node, NAME);
         eventually("the key is back", || node.get(NAME) == owner).await;
         assert!(time_to_live(node) <= LONG);
     }
@@ -161,7 +161,7 @@ async fn an_extension_without_a_quorum_fails_and_keeps_the_old_validity() {
 async fn an_extension_finds_out_that_the_lock_is_gone() {
     let nodes = Nodes::start();
     let guard = hold(&connect(nodes.urls()).await, Lease::fixed(LONG / 2), &nodes).await;
-    nodes[..3].iter().for_each(|node| node.run(&["DEL", NAME]));
+    nodes[..3].iter().for_each(|node| erase(node, NAME));
     assert_eq!(guard.extend(LONG).await.unwrap_err().loss_reason(), Some(LossReason::Taken));
     until_clean(&nodes).await;
 }

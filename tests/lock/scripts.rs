@@ -94,6 +94,8 @@ async fn shutdown_waits_for_a_returned_release_though_a_later_batch_ran() {
 #[tokio::test]
 async fn a_new_client_does_not_send_the_scripts_to_a_node_that_has_them() {
     let nodes = Nodes::of(1);
+    connect(nodes.urls()).await;
+    nodes[0].run(&["SCRIPT", "FLUSH"]);
     let received = || nodes[0].info("total_net_input_bytes").unwrap().parse::<u64>().unwrap();
     let first_lock = async || {
         let before = received();

@@ -225,6 +225,7 @@ async fn a_hold_survives_a_password_that_is_rotated_in_its_file() {
         };
         rotate("hunter1");
         let client = folder.client(&config).unwrap();
+        client.init().await.unwrap();
         let guard = take(&client.mutex(name)).await;
         let file = rotate("hunter2");
         logs_in_again().await;

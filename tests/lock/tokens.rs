@@ -34,7 +34,7 @@ async fn token_from(nodes: &Nodes, majority: [usize; 3]) -> FencingToken {
     for node in majority {
         route[node].cut();
         route[node].disconnect();
-        nodes[node].run(&["DEL", NAME]);
+        erase(&nodes[node], NAME);
     }
     let token = guard.token();
     // The ports are about to be given up, and the client must not find a stranger there.

@@ -24,6 +24,18 @@ pub async fn hold(client: &Client, lease: Lease, nodes: &[Node]) -> Guard {
     guard
 }
 
+/// Removes every trace of the holds of `key`, as a forced unlock does.
+pub fn erase(node: &Node, key: &str) {
+    const SCRIPT: &str = "redis.call('DEL', KEYS[2]) for _, field in ipairs(redis.call('HKEYS', KEYS[1])) do \
+        if string.match(field, '@(.*)') == KEYS[2] then redis.call('HDEL', KEYS[1], field) end end";
+    node.run(&["EVAL", SCRIPT, "2", "redfence:node", key]);
+}
+
+/// The record of the exclusive holder of `key`, or the head of its readers or permits.
+pub fn record(node: &Node, key: &str) -> String {
+    node.cmd::<Option<String>>(&["HGET", "redfence:node", &format!("@{key}")]).unwrap_or_default()
+}
+
 pub async fn is_busy(client: &Client, name: &str) -> bool {
     client.mutex(name).try_lock().await.unwrap().is_none()
 }

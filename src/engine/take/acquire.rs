@@ -210,10 +210,13 @@ impl<'a> Acquisition<'a> {
             }
         };
         let due = if is_busy { self.attempts.poll_at } else { nodes.now() + POLL };
+        let is_long = matches!(&error, AttemptError::Busy(busy) if due - busy.ended >= POLL);
         if !is_busy {
             waiter.failed(error);
         }
-        before(&*nodes.host, due, select(pin!(news), pin!(waiter.nudged()))).await;
+        let is_woken =
+            before(&*nodes.host, due, select(pin!(news), pin!(waiter.nudged()))).await.is_some();
+        self.attempts.is_idle = is_long && !is_woken;
     }
 }
 

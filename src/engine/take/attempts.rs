@@ -53,6 +53,9 @@ pub(super) struct Attempts<'a> {
     listener: Option<Arc<Listener>>,
     /// When a waiter that was refused polls again, unless it is woken.
     pub(super) poll_at: Moment,
+    /// Whether a waiter has slept through a whole poll. The queue is then standing still, so a take
+    /// that stood would gain nothing, and would let a waiter that freezes cost a lease.
+    pub(super) is_idle: bool,
     /// Where to look for a permit next, after the nodes have granted different ones.
     next_permit: Option<u16>,
     /// Whether no quorum answered the latest attempt.
@@ -72,6 +75,7 @@ impl<'a> Attempts<'a> {
             group_round: None,
             listener: None,
             poll_at: Moment::default(),
+            is_idle: false,
             next_permit: None,
             has_failed: false,
         }
@@ -149,8 +153,9 @@ impl<'a> Attempts<'a> {
         let pauses =
             std::mem::take(&mut self.has_failed) || waiter.is_none_or(|it| !it.has_waited());
         let admitted = admission.admit(spec, self.admission_limit, pauses, is_nested).await?;
-        let is_subscribed = nodes.table.quorum().is_met_by(nodes.table.subscribed());
-        let stand = if is_subscribed { retry::stand(lease) } else { Duration::ZERO };
+        let is_subscribed = nodes.table.is_subscribed();
+        let stand =
+            if is_subscribed && !self.is_idle { retry::stand(lease) } else { Duration::ZERO };
         let waits = waiter.and_then(Waiter::entry).map(|entry| (entry, stand));
         // Callers spread out over the permits, so that they seldom want the same one.
         let count = if let Mode::Permits(count) = spec.mode { count } else { 0 };
@@ -198,7 +203,9 @@ impl<'a> Attempts<'a> {
         // A take without an entry has left nothing in the queues, so nobody would wake this waiter.
         self.poll_at = busy.ended;
         let stand = stand?;
-        let pause = |busy: &Busy| self.retries.next_poll(busy, !stand.is_zero(), || nodes.random());
+        let pause = |busy: &Busy| {
+            self.retries.next_poll(busy, nodes.table.is_subscribed(), || nodes.random())
+        };
         let (pause, unless_split) = (pause(busy), pause(&busy.without_split()));
         self.poll_at = busy.ended + pause;
         let grace = (busy.took * 4).max(SHORTEST_GRACE);

@@ -54,7 +54,7 @@ impl LocalQueues {
         };
         self.send(spec, queue.unannounced(self.nodes.table.offset()));
         let released = release();
-        if !self.nodes.table.quorum().is_met_by(self.nodes.table.subscribed()) {
+        if !self.nodes.table.is_subscribed() {
             queue.nudge(false);
         }
         released

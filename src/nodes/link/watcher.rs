@@ -123,6 +123,12 @@ impl<'a> Watcher<'a> {
         }
     }
 
+    /// Whether a hand-off that the node's clock takes for dead has lapsed. Giving up on one is always
+    /// safe, so it is enough that the client's own watch bears that clock out, more or less.
+    pub(super) fn has_lapsed(&self, handoff: &StoredHold) -> bool {
+        self.watched(handoff.progress) >= handoff.lease / 2
+    }
+
     /// The credits that are due at `now`, or for a client that is stopping `all` of them.
     pub(super) fn credits(&mut self, now: Moment, all: bool) -> Vec<Op> {
         let mut credits = Vec::new();

@@ -160,9 +160,9 @@ impl NodeTable {
         self.mask(|info| info.has_shown_run_id) & 1 << node != 0
     }
 
-    /// The members that can deliver wake-ups and grants.
-    pub(crate) fn subscribed(&self) -> u64 {
-        self.subscribed.load(SeqCst)
+    /// Whether a quorum can deliver wake-ups and grants.
+    pub(crate) fn is_subscribed(&self) -> bool {
+        self.quorum().is_met_by(self.subscribed.load(SeqCst))
     }
 
     /// From the client's clock to the median of the nodes'.

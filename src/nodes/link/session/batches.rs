@@ -5,6 +5,7 @@ use crate::nodes::link::watcher;
 use crate::nodes::send_queue::{BATCH_KEYS, Job};
 use crate::observe;
 use crate::proto::Moment;
+use crate::proto::retry::Refusal;
 use crate::resp::{self, NodeError};
 use crate::script::query::{Finding, Query};
 use crate::script::reply::{self, Reply};
@@ -132,7 +133,17 @@ impl Session<'_, '_> {
         }
         for records in read.records.chunk_by(|a, b| a.0 == b.0) {
             let Some((index, ..)) = records.first() else { continue };
-            let is_take = jobs.get(*index).is_some_and(|job| matches!(job.op, Op::Take { .. }));
+            let op = jobs.get(*index).map(|job| &job.op);
+            if let (Some(Op::Transfer { .. }), Some(answer)) = (op, read.answers.get_mut(*index)) {
+                if records.iter().any(|(.., handoff)| self.watcher.has_lapsed(handoff)) {
+                    // The node has passed the keys on all the same, so it must get the rollback.
+                    *answer = Answer::Refused(
+                        (Refusal { stands: true, ..Refusal::default() }, None).into(),
+                    );
+                }
+                continue;
+            }
+            let is_take = matches!(op, Some(Op::Take { .. }));
             let mut judged: Vec<_> = records
                 .iter()
                 .map(|(_, spec, hold)| self.watcher.judge(spec, hold, is_take))

@@ -36,6 +36,7 @@ end
 
 -- Shows the client a record that is in the op's way, so that it can watch the lease run out.
 function holds.report(op, key, text)
+  op.reported = text
   batch.reply[#batch.reply + 1] = {op.position, 'record', key, string.sub(text, 1, LONGEST_REPORT)}
 end
 
@@ -132,7 +133,7 @@ end
 -- The end of a hold, whose record is `text`. If a minimum hold lasts until `keep`, the record stays
 -- for that alone. Otherwise it goes, and with the name's last record goes the key.
 function holds.finish(key, owner, text, keep)
-  if find(text, ' l ', 1, true) then
+  if find(text, ' =', 1, true) and record.read(text).value ~= '' then
     tell_observers(key, '0 0')
   end
   local in_group = is_group(get('@' .. key))

@@ -28,8 +28,9 @@ local function other_prefix(key)
 end
 
 -- Reports {'seen', the key's PTTL, its value, how many hold it, up to `most` of their records, how
--- many places the queue has, up to `most` waiters as {id, ticket, callers}, the records of all their
--- clients as {id, host, pid, version, started, label}, and {another prefix that the key is held under}}.
+-- many places the queue has, up to `most` waiters as {id, ticket, callers, what tells its lock
+-- from its client's others}, the records of all their clients as {id, host, pid, version, started, label},
+-- and {another prefix that the key is held under}}.
 function operator.inspect(op, most)
   local key, waiters, clients, known = KEYS[op.first], {}, {}, {}
   local function add_client(id)
@@ -51,7 +52,7 @@ function operator.inspect(op, most)
   local places = 0
   if batch.has_queues then
     takes.queues().walk(key, function(waiter)
-      waiters[#waiters + 1] = {waiter.id, waiter.ticket, waiter.callers + 0}
+      waiters[#waiters + 1] = {waiter.id, waiter.ticket, waiter.callers + 0, waiter.blocker == '' and waiter.kind or waiter.id}
       add_client(sub(waiter.id, 1, 20))
       return #waiters >= most + 0 and 'stop'
     end)
@@ -124,7 +125,7 @@ end
 -- Reports {'leader', its token, the milliseconds that it has left, its value}, or {'free'}.
 function operator.observe(op)
   local r = record.read(batch.get('@' .. KEYS[op.first]) or '')
-  if not r or r.value == '' or r.ends + 0 <= batch.now then
+  if not r or r.value == '' or r.ends + 0 <= batch.now or (values[KEYS[op.first]] or r.owner) ~= r.owner then
     return {'free'}
   end
   return {'leader', r.token, r.ends - batch.now, sub(r.value, 2, 4097)}

@@ -164,23 +164,29 @@ local function may_grant()
 end
 
 -- Lets in the waiters that can have the key now: by a grant if their takes stand, and else by a
--- wake-up. `quiet` is the id of one that needs no wake-up. With `tell_first`, the first is woken
--- even if it cannot come in.
-function queue.serve(key, quiet, tell_first)
+-- wake-up. `cause` may have these fields:
+--
+--   quiet        a waiter that needs no wake-up
+--   loser        a waiter that has given back a partial grant. Only those ahead of it can have been
+--                kept out by that, and no reader if it `reads`. Waking others would never end.
+--   tells_first  the first waiter is woken even if it cannot come in, to learn of a minimum hold
+function queue.serve(key, cause)
   local line, near, has_let_in = {count = 0}, nil, false
   walk(key, function(waiter)
-    if not claims(waiter, key) then
+    if waiter.id == cause.loser then
+      return 'stop'
+    elseif not claims(waiter, key) or cause.loser and cause.reads and waiter.kind == 's' then
       return
     end
     if not near and (not may_pass(line, key, waiter) or not holds.admits(key, waiter)) then
-      if tell_first then
+      if cause.tells_first then
         send(waiter, '')
       end
       near = has_let_in and NEAR or 0
     end
     if near then
       near = near - 1
-      if near >= 0 and not waiter.stands and waiter.blocker == '' and waiter.id ~= quiet then
+      if near >= 0 and not waiter.stands and waiter.blocker == '' and waiter.id ~= cause.quiet then
         send(waiter, '')
       end
       return near <= 0 and 'stop'
@@ -192,7 +198,7 @@ function queue.serve(key, quiet, tell_first)
       has_let_in = true
       return 'remove'
     end
-    if waiter.id ~= quiet and (waiter.blocker == '' or waiter.blocker == key) then
+    if waiter.id ~= cause.quiet and (waiter.blocker == '' or waiter.blocker == key) then
       send(waiter, '')
       has_let_in = true
     end
@@ -210,7 +216,7 @@ function queue.publish()
     local text = key and (heard == 0 or type(heard) == 'table') and holds.find(key, owner)
     if text then
       holds.finish(key, owner, text, 0)
-      queue.serve(key)
+      queue.serve(key, {})
       took_back = true
     end
   end

@@ -104,6 +104,10 @@ function renewals.transfer(op, owner, former, proposal, copies)
   local offer = proposal ~= '' and holds.offer(KEYS, op.first, op.last, nil, proposal, 1)
   for i = op.first, op.last do
     local key, r = KEYS[i], records[i] or record.new(op, batch.tick, now)
+    if records[i] and offer and r.ends + 0 <= now then
+      -- The adopter decides whether this hand-off has lapsed.
+      holds.report(op, key, record.write(r))
+    end
     if records[i] and copies == '' then
       holds.finish(key, former, record.write(r), 0)
     end

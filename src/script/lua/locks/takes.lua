@@ -13,9 +13,9 @@ function takes.queues()
 end
 
 -- Lets the waiters for a key in, as far as they can come in now.
-function takes.serve(key, quiet, tell_first)
+function takes.serve(key, cause)
   if batch.has_queues then
-    takes.queues().serve(key, quiet, tell_first)
+    takes.queues().serve(key, cause or {})
   end
 end
 
@@ -64,10 +64,11 @@ local function take(op, owner, proposal, start, waiter)
       ahead, stands = takes.queues().join(op, waiter, blocker, rival)
       -- A waiter for several names may just have stopped keeping the others from these.
       for i = op.first, op.last > op.first and op.last or 0 do
-        takes.serve(KEYS[i], waiter.id)
+        takes.serve(KEYS[i], {quiet = waiter.id})
       end
     end
-    local client = #rival == 35 and string.sub(KEYS[1], 1, -5) .. 'client:' .. string.sub(rival, 4, 23)
+    local holder = why == 'held' and (#rival == 35 and rival or op.reported)
+    local client = holder and string.sub(KEYS[1], 1, -5) .. 'client:' .. string.sub(holder, 4, 23)
     client = client and redis.pcall('HMGET', client, 'host', 'pid', 'version', 'started', 'label')
     return {why, rival, left or '', ahead, stands and 1 or 0, client and not client.err and client or {}}
   elseif batch.full then
@@ -90,8 +91,8 @@ function takes.wait(op, owner, proposal, start, id, ticket, callers, stand)
   })
 end
 
--- Ends the owner's hold, where it has one, and serves the queues. `quiet` is as in queue.lua.
-local function release(op, owner, quiet)
+-- Ends the owner's hold, where it has one, and serves the queues. A `loser` is as in queue.lua.
+local function release(op, owner, loser)
   local keep = op.keep > 0 and batch.now + op.keep or 0
   for i = op.first, op.last do
     local key = KEYS[i]
@@ -104,10 +105,13 @@ local function release(op, owner, quiet)
     end
   end
   for i = op.first, batch.has_queues and op.last or 0 do
-    takes.serve(KEYS[i], quiet, keep > 0)
+    takes.serve(KEYS[i], {loser = loser, reads = op.kind == 's', tells_first = keep > 0})
   end
 end
-takes.release = release
+
+function takes.release(op, owner)
+  release(op, owner)
+end
 
 -- Puts a waiter at its ticket, with no take standing, or without a ticket takes it out of the
 -- queues. In the same step it releases what the `owner` has, unless that is empty.
@@ -118,7 +122,7 @@ function takes.requeue(op, owner, id, ticket, callers)
     local waiter = {id = id, ticket = ticket, callers = callers, owner = owner, proposal = '0', stand = 0}
     takes.queues().join(op, waiter, KEYS[op.first], '')
   end
-  release(op, owner, id)
+  release(op, owner, ticket ~= '' and id)
 end
 
 return takes
