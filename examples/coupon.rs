@@ -3,8 +3,11 @@
 //! The rule spans rows that do not exist yet, so the fence is on the coupon's name. All the work
 //! is one transaction, which is safe to cancel: `Guard::run` drops it if the lock is lost.
 //!
+//! `./dev example coupon` runs it on throwaway servers. On your own:
+//!
 //! ```sh
 //! export REDFENCE_NODES=redis://a,redis://b,redis://c,redis://d,redis://e DATABASE_URL=postgres://...
+//! redfence init --prefix example:    # once, when the nodes are new
 //! cargo run --features postgres --example coupon
 //! ```
 

@@ -3,8 +3,11 @@
 //! The lock keeps requests apart, the fence guards the ledger, and an idempotency key guards the
 //! gateway, which cannot check a token.
 //!
+//! `./dev example payment` runs it on throwaway servers. On your own:
+//!
 //! ```sh
 //! export REDFENCE_NODES=redis://a,redis://b,redis://c,redis://d,redis://e DATABASE_URL=postgres://...
+//! redfence init --prefix example:    # once, when the nodes are new
 //! cargo run --features postgres --example payment
 //! ```
 

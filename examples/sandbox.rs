@@ -5,8 +5,12 @@ use std::error::Error;
 use std::process::{Command, ExitCode};
 use std::time::Duration;
 
-use harness::{Child, Nodes, Postgres};
+use harness::{Child, Nodes, PATIENCE, Postgres};
+use redfence::Client;
 use tokio::signal::unix::{SignalKind, signal};
+
+/// Each prefix is a set of its own on the nodes. These are none, the examples' and the order service's.
+const PREFIXES: [&str; 3] = ["", "example:", "shop:"];
 
 #[tokio::main(flavor = "current_thread")]
 async fn main() -> Result<ExitCode, Box<dyn Error>> {
@@ -14,6 +18,10 @@ async fn main() -> Result<ExitCode, Box<dyn Error>> {
     let mut command = Command::new(words.next().ok_or("usage: sandbox COMMAND [ARG...]")?);
     let (nodes, db) = (Nodes::start(), Postgres::try_start()?);
     let urls = nodes.urls().join(",");
+    // These nodes are new, so they cannot have forgotten a lock and need not wait.
+    for prefix in PREFIXES {
+        Client::builder([&urls]).key_prefix(prefix).node_timeout(PATIENCE).build()?.init().await?;
+    }
     eprintln!("REDFENCE_NODES={urls}");
     command.args(words).env("REDFENCE_NODES", urls).env("DATABASE_URL", db.url());
 

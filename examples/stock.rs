@@ -3,8 +3,11 @@
 //! The resource is one row, so the row carries its own fence. That needs no function, no other
 //! table and no transaction.
 //!
+//! `./dev example stock` runs it on throwaway servers. On your own:
+//!
 //! ```sh
 //! export REDFENCE_NODES=redis://a,redis://b,redis://c,redis://d,redis://e DATABASE_URL=postgres://...
+//! redfence init --prefix example:    # once, when the nodes are new
 //! cargo run --example stock
 //! ```
 

@@ -7,11 +7,13 @@
 mod support;
 
 use harness::{Child, Nodes, this_test};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use support::*;
 
 const PROCESSES: usize = 4;
 const CLIENTS_IN_EACH: usize = 250;
+/// A take stands for half a second, and the last one may still be on its way.
+const LONGEST_STAND: Duration = ms(800);
 
 /// Connects its clients one by one, and has them all wait once a line comes on stdin.
 async fn be_part_of_the_crowd(url: &str) {
@@ -45,8 +47,10 @@ async fn five_hundred_killed_and_five_hundred_stopped_waiters_delay_a_live_one_b
     let live = waiter(&client, NAME);
     until_queued(&client, NAME, PROCESSES * CLIENTS_IN_EACH + 1).await;
     let (killed, stopped) = crowd.split_at_mut(PROCESSES / 2);
-    killed.iter_mut().for_each(|part| part.kill());
     stopped.iter().for_each(|part| part.stop());
+    // A waiter that stops while its take stands may be granted the lock, and is then a frozen holder.
+    tokio::time::sleep(LONGEST_STAND).await;
+    killed.iter_mut().for_each(|part| part.kill());
     client.inspect(NAME).await.unwrap();
 
     let start = Instant::now();

@@ -30,6 +30,8 @@ fn main() -> Result<ExitCode> {
 
     println!("Starting five Redis nodes and a database.");
     let nodes = Nodes::start();
+    // Once, for new nodes, as `redfence init` does. The workers never call it.
+    redfence::blocking::Client::builder(nodes.urls()).max_ttl(LEASE).build()?.init()?;
     let database = Database::start(use_redis);
     let stage = Stage { nodes, database, began: Instant::now() };
     println!(

@@ -40,7 +40,10 @@ struct Site {
 
 impl Site {
     fn start() -> Self {
-        Self { nodes: Nodes::of(3), db: Postgres::start(), pool: None }
+        let nodes = Nodes::of(3);
+        let operator = redfence::blocking::Client::builder(nodes.urls()).key_prefix("shop:");
+        operator.node_timeout(PATIENCE).build().unwrap().init().unwrap();
+        Self { nodes, db: Postgres::start(), pool: None }
     }
 
     /// The instances reach the database through PgBouncer.

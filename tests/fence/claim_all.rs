@@ -6,6 +6,7 @@ use tokio_postgres::IsolationLevel::ReadCommitted;
 
 use crate::drivers::{Db, Driver, test_each_driver};
 use crate::postgres::{installed, once_awaited, verdict};
+use crate::support::ready;
 
 test_each_driver!(
     each_kind_of_guard_claims_its_own_resources_in_its_own_mode,
@@ -13,9 +14,9 @@ test_each_driver!(
     names_are_claimed_in_sorted_order,
 );
 
-fn locks() -> (Nodes, Client) {
+async fn locks() -> (Nodes, Client) {
     let nodes = Nodes::of(1);
-    let client = Client::builder(nodes.urls()).key_prefix("shop:").build().unwrap();
+    let client = ready(Client::builder(nodes.urls()).key_prefix("shop:")).await;
     (nodes, client)
 }
 
@@ -27,7 +28,7 @@ async fn claim(db: &mut Db, guard: &Guard) -> String {
 }
 
 async fn each_kind_of_guard_claims_its_own_resources_in_its_own_mode(driver: Driver) {
-    let ((server, mut db, _), (_nodes, locks)) = (installed(driver).await, locks());
+    let ((server, mut db, _), (_nodes, locks)) = (installed(driver).await, locks().await);
     let (exports, prices) = (locks.semaphore("exports", 2), locks.rwlock("prices"));
     let permits = [exports.acquire().await.unwrap(), exports.acquire().await.unwrap()];
     let [first, second] = permits.each_ref().map(|it| format!("exports#{}", it.permit().unwrap()));
@@ -53,7 +54,7 @@ async fn each_kind_of_guard_claims_its_own_resources_in_its_own_mode(driver: Dri
 }
 
 async fn one_overtaken_name_refuses_them_all(driver: Driver) {
-    let ((server, mut db, _), (_nodes, locks)) = (installed(driver).await, locks());
+    let ((server, mut db, _), (_nodes, locks)) = (installed(driver).await, locks().await);
     let guard = locks.mutex_all(["a", "b", "c"]).lock().await.unwrap();
     server.psql(&format!("SELECT redfence_claim('b', {} + 1)", guard.token()));
     assert_eq!(claim(&mut db, &guard).await, "stale");
@@ -61,7 +62,7 @@ async fn one_overtaken_name_refuses_them_all(driver: Driver) {
 }
 
 async fn names_are_claimed_in_sorted_order(driver: Driver) {
-    let ((server, mut a, mut b), (_nodes, locks)) = (installed(driver).await, locks());
+    let ((server, mut a, mut b), (_nodes, locks)) = (installed(driver).await, locks().await);
     let guard = locks.mutex_all(["b", "a"]).lock().await.unwrap();
     let mut earlier = a.begin(ReadCommitted).await;
     earlier.claim("a", crate::token(1)).await.unwrap();

@@ -29,6 +29,7 @@ async fn a_holder_stopped_past_its_lease_is_refused_and_changes_nothing() {
     let nodes = Nodes::start();
     let urls = nodes.urls().join(",");
     let locks = client(&urls);
+    locks.init().await.unwrap();
     for kind in STORES {
         let (store, _server) = start(kind).await;
         let mut stopped = Child::test(harness::this_test!(), &format!("{urls} {store}"));

@@ -19,6 +19,16 @@ use std::time::Duration;
 use harness::{Child, Nodes, Port, Postgres};
 use redfence::Client;
 
+use crate::support::{builder, ready};
+
+/// Nodes on which `redfence init --prefix example:` has run.
+#[tokio::main(flavor = "current_thread")]
+async fn example_nodes() -> Nodes {
+    let nodes = Nodes::start();
+    ready(builder(nodes.urls()).key_prefix("example:")).await;
+    nodes
+}
+
 /// Runs `test` again, as `example`.
 fn example_process(test: &str, example: &str, nodes: &Nodes) -> Command {
     let mut command = Command::new(std::env::current_exe().unwrap());
@@ -35,7 +45,7 @@ fn the_example_of_each_kind_of_lock_ends_as_it_should() {
         Ok("handoff") => return handoff::main().unwrap(),
         _ => {}
     }
-    let nodes = Nodes::start();
+    let nodes = example_nodes();
     for (example, start, rest) in [
         ("semaphore", "refused, of 12 calls: ", "9 without the semaphore, 0 with it"),
         ("election", "leaders: ", "3, with rising tokens: true"),
@@ -55,7 +65,7 @@ fn each_example_runs_and_leaves_the_right_rows() {
         Ok("stock") => return stock::main().unwrap(),
         _ => {}
     }
-    let (nodes, db) = (Nodes::start(), Postgres::start());
+    let (nodes, db) = (example_nodes(), Postgres::start());
     for (example, start, rest, query, rows) in [
         (
             "payment",
@@ -112,7 +122,7 @@ async fn the_examples_tell_busy_from_no_quorum_from_a_stale_token() {
         format!("{:?}", answers.unwrap())
     };
 
-    let locks = Client::builder(nodes.urls()).build().unwrap();
+    let locks = ready(Client::builder(nodes.urls())).await;
     assert_eq!(ask(&locks).await, "(Interrupted, Interrupted, Interrupted)");
     let _all = locks.mutex_all(["order:42", "coupon:WELCOME", "stock:tea"]).lock().await.unwrap();
     let cut_off = Client::builder([dead.url()]).build().unwrap();
@@ -129,7 +139,7 @@ async fn a_payment_that_is_overtaken_during_its_charge_is_charged_and_booked_onc
         (payment::connect(&db.url()).await.unwrap(), payment::connect(&db.url()).await.unwrap());
     payment::migrate(&a).await.unwrap();
     let lease = redfence::Lease::fixed(Duration::from_secs(2));
-    let locks = Client::builder(nodes.urls()).lease(lease).build().unwrap();
+    let locks = ready(Client::builder(nodes.urls()).lease(lease)).await;
 
     let fence = || db.psql("SELECT writer FROM redfence_example_payment.redfence_fence");
     let hung_gateway = gateway.charges.lock().await;
@@ -158,7 +168,7 @@ async fn a_buyer_that_is_overtaken_after_its_read_takes_no_stock() {
         "CREATE FUNCTION overtake() RETURNS trigger LANGUAGE plpgsql AS 'BEGIN NEW.fence := NEW.fence + 1; RETURN NEW; END';
          CREATE TRIGGER overtake BEFORE UPDATE ON redfence_example_stock.stock FOR EACH ROW EXECUTE FUNCTION overtake()",
     );
-    let locks = Client::builder(nodes.urls()).build().unwrap();
+    let locks = ready(Client::builder(nodes.urls())).await;
     assert_eq!(stock::take(&locks, &items, "tea", 1).await.unwrap(), stock::Answer::Interrupted);
     assert_eq!(db.psql("SELECT quantity, fence > 0 FROM redfence_example_stock.stock"), "10|t");
 }

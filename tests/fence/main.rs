@@ -1,5 +1,8 @@
 //! Fenced storage, on real PostgreSQL and Redis.
 
+#[path = "../support/mod.rs"]
+mod support;
+
 mod claim_all;
 mod contract;
 mod drivers;

@@ -35,6 +35,8 @@ fn transfers_add_up_while_holders_are_stopped_and_killed_and_nodes_fail() {
         return work(&argument);
     }
     let (nodes, db) = (Nodes::start(), Postgres::start());
+    let operator = redfence::blocking::Client::builder(nodes.urls()).max_ttl(LEASE);
+    operator.node_timeout(PATIENCE).build().unwrap().init().unwrap();
     db.psql(SQL);
     db.psql(
         "CREATE TABLE accounts AS SELECT id::bigint, 100000::bigint AS balance FROM generate_series(0, 19) id;

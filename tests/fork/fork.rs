@@ -21,6 +21,7 @@ fn in_own_process(test: &str, body: impl FnOnce(&Route)) {
         return body(&Route::to([port.parse().unwrap()]));
     }
     let nodes = Nodes::of(1);
+    client(&nodes.route()).init().unwrap();
     assert!(Child::test(test, &nodes[0].port().to_string()).wait_for(LONG).success());
 }
 

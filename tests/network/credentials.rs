@@ -78,6 +78,7 @@ async fn a_login_that_expires_on_an_open_connection_is_made_again() {
 #[tokio::test]
 async fn a_provider_that_fails_panics_or_hangs_costs_only_that_attempt() {
     let (nodes, vault) = (guarded(1), Vault::default());
+    ready(vault.client(&nodes)).await;
     let asked = Arc::new(AtomicUsize::new(0));
     let builder = vault.client(&nodes).node_timeout(ms(500)).connect_timeout(LONG);
     let client = builder.credentials(move |address| {
@@ -98,6 +99,8 @@ async fn a_provider_that_fails_panics_or_hangs_costs_only_that_attempt() {
 fn a_blocking_provider_may_block() {
     let (nodes, vault) = (guarded(1), Vault::default());
     vault.rotate(&nodes);
+    let as_admin = [format!("redis://:admin@{}", nodes[0].address())];
+    redfence::blocking::Client::builder(as_admin).build().unwrap().init().unwrap();
     let (asked, (_unblock, blocked)) = (AtomicUsize::new(0), std::sync::mpsc::channel::<()>());
     let blocked = std::sync::Mutex::new(blocked);
     let client = redfence::blocking::Client::builder(nodes.urls()).credentials(move |address| {

@@ -93,48 +93,6 @@ async fn a_slow_node_keeps_its_connection_and_is_soon_left_alone() {
     assert_eq!(nodes[0].calls("subscribe"), 1);
 }
 
-/// Puts `client` in the tail of a queue, behind another there. It waits while the result is kept.
-async fn wait_far_back(nodes: &Nodes, client: &Client) -> impl Sized {
-    const AHEAD: usize = 17;
-    let holder = connect(nodes.urls()).await;
-    let guard = lock(&holder).await;
-    let mut ahead = Vec::new();
-    for count in 1..=AHEAD {
-        ahead.push(waiter(&connect(nodes.urls()).await, NAME));
-        until_queued(&holder, NAME, count).await;
-    }
-    let last = waiter(client, NAME);
-    until_queued(&holder, NAME, AHEAD + 1).await;
-    // The answer that put it there has come by the time that this has.
-    client.inspect(NAME).await.unwrap();
-    (guard, ahead, last)
-}
-
-/// Or the first lag would bring the node a handshake from each client of the crowd.
-#[tokio::test]
-async fn a_waiter_far_back_in_a_crowd_opens_no_second_connection_to_a_slow_node() {
-    let nodes = Nodes::of(1);
-    let route = nodes.route();
-    let client = ready(builder(route.urls()).node_timeout(SECOND * 4)).await;
-    let _waiting = wait_far_back(&nodes, &client).await;
-    let (opened, sent) = (route[0].connections(), route[0].commands());
-    route[0].delay(ms(1300));
-    eventually("it has looked", || route[0].commands() > sent).await;
-    tokio::time::sleep(ms(1500)).await;
-    assert_eq!(route[0].connections(), opened);
-}
-
-#[tokio::test]
-async fn a_crowd_does_not_delay_the_rescue_of_other_calls_from_a_forgotten_flow() {
-    let nodes = Nodes::of(1);
-    let route = nodes.route();
-    let client = ready(builder(route.urls()).node_timeout(SECOND * 2)).await;
-    let _waiting = wait_far_back(&nodes, &client).await;
-    let guard = take(&client.mutex("other")).await;
-    route[0].forget();
-    guard.extend(LONG).await.unwrap();
-}
-
 #[tokio::test]
 async fn a_node_that_stalls_keeps_its_connection() {
     let nodes = Nodes::of(1);

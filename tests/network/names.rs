@@ -10,7 +10,7 @@ use tokio::net::{TcpSocket, TcpStream};
 
 const PORTS: &str = "REDFENCE_TEST_PORTS";
 
-/// In the child, the ports of three founded nodes. The parent gets `None`, once the child has passed.
+/// In the child, the ports of three initialised nodes. The parent gets `None`, once the child has passed.
 async fn with_resolver(test: &str) -> Option<Vec<u16>> {
     if let Ok(ports) = std::env::var(PORTS) {
         return Some(ports.split(' ').map(|port| port.parse().unwrap()).collect());

@@ -27,6 +27,7 @@ async fn answering(
 #[tokio::test]
 async fn a_login_that_fails_for_a_while_is_named_and_tried_again() {
     let node = Node::start(Spec::new());
+    connect([format!("{}/1", node.url())]).await;
     for (command, error, cause) in [
         ("AUTH", "ERR max number of clients reached", "maximum number of clients"),
         ("AUTH", "ERR service is not available", "not available"),

@@ -51,8 +51,9 @@ impl Site {
     }
 
     async fn assert_sits_out(&self, client: &Client) {
-        // A call would have the client ask again. It stores its record once it has probed the node.
-        eventually("the client is back", || self.node.calls("set") > 0).await;
+        // A call would have the client ask again. So wait until it has acted by itself.
+        let state = || self.node.cmd::<String>(&["HGET", "redfence:node", "state"]);
+        eventually("the client has taken the node's vote away", || state() != "serving").await;
         assert!(self.swaps.lock().unwrap().is_empty());
         assert_says(outage(client).await, "restarted");
     }
@@ -114,7 +115,8 @@ async fn a_client_goes_on_when_info_comes_to_be_denied_in_plain_words() {
         *site.swaps.lock().unwrap() = vec![("INFO", failing_with(denial)); 1000].into();
         client.status().await;
         lock(&client).await.release().await.unwrap();
-        assert_says(client.status().await.nodes()[0].warnings().concat(), "denies INFO");
+        assert_eq!(client.status().await.serving(), 1);
+        assert!(site.swaps.lock().unwrap().len() < 1000, "it never asked");
     }
 }
 

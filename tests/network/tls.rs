@@ -53,7 +53,9 @@ async fn a_self_signed_certificate_is_refused_with_the_option_that_it_lacks() {
         assert_says(refusal(&client(&server)).await, advice);
     }
     let server = SelfSigned::start(FOR_A_SERVER);
-    drop(lock(&client(&server)).await);
+    let client = client(&server);
+    client.init().await.unwrap();
+    drop(lock(&client).await);
 }
 
 #[tokio::test]

@@ -1,6 +1,7 @@
 //! The events and metrics of known runs. Every test captures a log, since tracing caches across
 //! threads whether anybody listens.
 
+mod outages;
 mod recording;
 #[path = "../support/mod.rs"]
 mod support;
@@ -13,10 +14,10 @@ use recording::{Log, Metrics};
 use redfence::{Client, Lease};
 use support::{SECOND, until_settled};
 use tokio::time::{sleep, timeout};
-use tracing::Level;
+use tracing::{Instrument, Level};
 
 async fn settled(urls: Vec<String>) -> Client {
-    let client = Client::builder(urls).max_ttl(3 * SECOND).build().unwrap();
+    let client = support::ready(Client::builder(urls).max_ttl(3 * SECOND)).await;
     until_settled(&client).await;
     client
 }
@@ -142,6 +143,46 @@ async fn each_loss_is_one_warning_and_one_count_under_its_reason() {
     assert_eq!(log.lines("lock lost").len(), 5);
     assert_eq!(metrics.samples("redfence_hold_seconds").len(), 5);
     assert!(metrics.sum("redfence_renewals_total{outcome=failed}") >= 1.0);
+}
+
+#[tokio::test]
+async fn a_loss_is_logged_in_the_span_of_the_caller_that_took_the_lock() {
+    let nodes = Nodes::of(1);
+    let (log, _capturing) = Log::capture(Level::INFO);
+    let client = settled(nodes.urls()).await;
+    let lock = async |order: u32| {
+        let mutex = client.mutex(format!("order:{order}")).with_lease(Lease::fixed(SECOND));
+        support::take(&mutex).instrument(tracing::info_span!("request", order)).await
+    };
+    let _guards = [lock(1).await, lock(2).await];
+    eventually("both are lost", || log.lines("lock lost").len() == 2).await;
+    for order in [1, 2] {
+        let line = log.lines(&format!("lock=\"order:{order}\"")).concat();
+        assert!(line.starts_with(&format!("WARN request{{order={order}}}: ")), "{line}");
+    }
+}
+
+#[tokio::test]
+async fn a_gauge_follows_the_age_of_the_oldest_hold() {
+    let (nodes, metrics, _log) = (Nodes::of(1), Metrics::default(), Log::capture(Level::INFO));
+    let _recording = metrics::set_default_local_recorder(&metrics);
+    let client = settled(nodes.urls()).await;
+    let age = || metrics.sum("redfence_oldest_hold_seconds");
+    let lock = async |name| {
+        let lease = Lease::renewing(3 * SECOND).renew_every(SECOND / 10);
+        (Instant::now(), support::take(&client.mutex(name).with_lease(lease)).await)
+    };
+    let (first_asked, first) = lock("first").await;
+    eventually("the first is a second old", || age() >= 1.0).await;
+    let (second_asked, second) = lock("second").await;
+    eventually("it still counts", || age() >= second_asked.elapsed().as_secs_f64() + 1.0).await;
+    assert!(age() <= first_asked.elapsed().as_secs_f64());
+
+    first.release().await.unwrap();
+    eventually("the second counts", || age() <= second_asked.elapsed().as_secs_f64()).await;
+    assert!(age() > 0.0);
+    second.release().await.unwrap();
+    eventually("nothing is held", || age() == 0.0).await;
 }
 
 #[tokio::test]
@@ -292,7 +333,7 @@ async fn a_slew_and_a_leap_are_each_one_line_and_one_count() {
     let (nodes, metrics) = (Nodes::with(specs), Metrics::default());
     let (log, _capture) = Log::capture(Level::WARN);
     let _recording = metrics::set_default_local_recorder(&metrics);
-    let client = Client::builder(nodes.urls()).build().unwrap();
+    let client = support::ready(Client::builder(nodes.urls())).await;
     eventually_async("the slew shows", async || {
         !client.check_clocks().await.nodes()[0].warnings().is_empty()
     })
@@ -312,29 +353,4 @@ async fn a_slew_and_a_leap_are_each_one_line_and_one_count() {
     }
     assert!((1.01..1.09).contains(&metrics.sum(&series("clock_rate", 0))));
     assert_eq!((metrics.sum(&series("clock_offset_seconds", 1)) / 60.0).round(), -60.0);
-}
-
-#[tokio::test]
-async fn another_list_of_nodes_is_one_warning_and_each_plain_majority_is_counted() {
-    let (nodes, metrics) = (Nodes::of(3), Metrics::default());
-    let (log, _capture) = Log::capture(Level::WARN);
-    let _recording = metrics::set_default_local_recorder(&metrics);
-    let plain_majorities = || metrics.sum("redfence_plain_majorities_total");
-    let fleet = support::connect(nodes.urls()).await;
-    support::catch_up(&fleet, &nodes).await;
-    assert_eq!(metrics.sum("redfence_other_views"), 0.0);
-
-    let stray = support::connect([nodes[0].url()]).await;
-    for _ in 0..3 {
-        stray.mutex("job").lock().await.unwrap().release().await.unwrap();
-    }
-    let counted = plain_majorities();
-    assert!(counted >= 3.0, "{counted}");
-    fleet.status().await;
-    support::catch_up(&fleet, &nodes).await;
-    assert_eq!((plain_majorities(), metrics.sum("redfence_other_views")), (counted, 2.0));
-    for text in ["another client also lists", "another client does not list", "a plain majority"] {
-        let lines = log.lines(text);
-        assert!(lines.len() == 1 && lines[0].contains(&nodes[2].address()), "{:#?}", log.lines(""));
-    }
 }

@@ -6,7 +6,7 @@ use harness::{Child, Nodes, PATIENCE, eventually_blocking, this_test};
 use redfence::{Client, Guard, Lease};
 
 use crate::support::*;
-use crate::{multi_threaded, single_threaded};
+use crate::{initialised, multi_threaded, single_threaded};
 
 const LONGEST_WAIT: Duration = ms(100);
 const RUNS: usize = 4;
@@ -26,25 +26,29 @@ fn leave<T>(handles: T) -> ! {
 }
 
 /// Runs `program`, which is given the nodes and a name, several times. A loaded machine can use up
-/// the wait now and then. Any other run must leave the lock free.
+/// the wait, so it goes on until one run has not. Each such run must leave the lock free.
 fn frees_its_lock(test: &str, program: impl FnOnce(&str, &str)) {
     if let Some(argument) = harness::child_argument() {
         let (urls, name) = argument.split_once(' ').unwrap();
         return program(urls, name);
     }
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let route = nodes.route();
     // What the child has sent then arrives well after an exit that does not wait.
     route.iter().for_each(|link| link.delay_each_way(ms(8), Duration::ZERO));
-    let mut in_time = 0;
-    for name in (0..RUNS).map(|run| format!("order:{run}")) {
+    let (mut in_time, start) = (0, Instant::now());
+    for run in 0.. {
+        if run >= RUNS && in_time > 0 {
+            break;
+        }
+        assert!(in_time > 0 || start.elapsed() < PATIENCE, "every run waited in vain");
+        let name = format!("order:{run}");
         let mut child = Child::test(test, &format!("{} {name}", route.urls().join(",")));
         if child.expect("timed out: ") == "false" {
             assert!(holders(&nodes, &name) <= 1, "a quorum must be free");
             in_time += 1;
         }
     }
-    assert!(in_time > 0, "every run waited in vain");
 }
 
 #[test]
@@ -148,10 +152,13 @@ async fn the_last_handle_takes_a_cancelled_waiter_out_of_the_queue() {
         // On the waiter's own connection, so that no attempt is out afterwards.
         () = until_queued(&client, NAME, 1) => {}
     }
-    let deleted = nodes[0].calls("del");
+    let queue = format!("redfence:queue:{NAME}");
+    assert!(nodes[0].keys().contains(&queue));
+    let removed = nodes[0].calls("zrem");
     drop((mutex, client));
-    eventually_blocking("the queue is deleted", || nodes[0].calls("del") > deleted);
-    assert_eq!(nodes[0].get(&format!("redfence:queue:{NAME}")), None);
+    eventually_blocking("it is removed, and does not just lapse", || {
+        nodes[0].calls("zrem") > removed && !nodes[0].keys().contains(&queue)
+    });
 }
 
 /// Two batches await their replies, so the rollbacks wait for the room that a stopped client gets.

@@ -8,14 +8,14 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::sync::mpsc::{Receiver, channel};
 
 use futures::future::join_all;
-use harness::{Child, Nodes, PATIENCE, Route, eventually_blocking, this_test};
+use harness::{Child, PATIENCE, Route, eventually_blocking, this_test};
 use redfence::{Client, ClientBuilder, Guard, Lease, LossReason};
 use tokio::runtime::Runtime;
 use tracing::Level;
 use tracing_subscriber::fmt::format::FmtSpan;
 
 use crate::support::*;
-use crate::{multi_threaded, single_threaded};
+use crate::{initialised, multi_threaded, single_threaded};
 
 const HOLDS: usize = 20;
 
@@ -52,7 +52,7 @@ fn in_own_process(test: &str, body: impl FnOnce(&Route)) {
         }));
         return body(&Route::to(ports.split(',').map(|port| port.parse().unwrap())));
     }
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let ports: Vec<_> = nodes.iter().map(|node| node.port().to_string()).collect();
     Child::test(test, &ports.join(",")).expect("passed");
 }
@@ -154,7 +154,7 @@ fn the_report_of_one_lock_that_is_taken_does_not_hold_back_the_news_of_the_next(
         runtime.block_on(async {
             let operator = connect(route.urls()).await;
             STUCK.store(true, SeqCst);
-            // A heal may be on its way, so one deletion need not be enough.
+            // A repair may be on its way, so one deletion need not be enough.
             harness::eventually_async("every holder knows", async || {
                 join_all((0..HOLDS).map(|number| operator.force_unlock(name(number)))).await;
                 !guards.iter().any(Guard::is_held)
