@@ -48,6 +48,8 @@ impl Cluster {
         // A reply follows the write to the log, so a killed server loses nothing unless it is wiped.
         let log = ["--appendonly", "yes", "--appendfsync", "no"];
         let nodes = Nodes::with(vec![spare.clone().movable_clock().args(log).args(acl); 5]);
+        let operator = redfence::blocking::Client::builder(nodes.urls()).max_ttl(LEASE);
+        operator.node_timeout(WAIT).build().and_then(|it| it.init()).expect("new nodes");
         let (spares, database) = (Nodes::with(vec![spare; nodes.len()]), Postgres::start());
         database.psql(redfence::fence::postgres::SQL);
         database.psql(&format!(

@@ -116,6 +116,7 @@ pub struct Fault {
     pub from: Time,
     pub until: Time,
     /// How far a clock is from true time until the fault ends, or the rate at which it is slewed.
+    /// For an eviction, how many of the library's keys went.
     pub size: f64,
 }
 
@@ -133,6 +134,10 @@ pub enum Kind {
     WipeNode,
     /// Makes a node a replica of one that lacks its locks, and promotes it again.
     DemoteNode,
+    /// Another application fills a node, which evicts keys that expire.
+    EvictVolatile,
+    /// The same under a policy that evicts any key, so the node may lose all that it knows.
+    EvictAny,
     JumpClock,
     /// Slews a clock away from true time for the first half of the fault, and back for the second.
     SlewClock,
@@ -145,7 +150,7 @@ pub enum Kind {
 }
 
 impl Kind {
-    const NAMES: [(Self, &str); 13] = [
+    const NAMES: [(Self, &str); 15] = [
         (Self::StopWorker, "stop-worker"),
         (Self::KillWorker, "kill-worker"),
         (Self::CutWorker, "cut-worker"),
@@ -154,6 +159,8 @@ impl Kind {
         (Self::RestartNode, "restart-node"),
         (Self::WipeNode, "wipe-node"),
         (Self::DemoteNode, "demote-node"),
+        (Self::EvictVolatile, "evict-volatile"),
+        (Self::EvictAny, "evict-any"),
         (Self::JumpClock, "jump-clock"),
         (Self::SlewClock, "slew-clock"),
         (Self::WrongClock, "wrong-clock"),
@@ -173,8 +180,16 @@ impl Kind {
         !self.hits_a_worker() && self != Self::RotatePassword
     }
 
-    pub fn has_a_size(self) -> bool {
+    pub fn evicts(self) -> bool {
+        matches!(self, Self::EvictVolatile | Self::EvictAny)
+    }
+
+    pub fn moves_a_clock(self) -> bool {
         matches!(self, Self::JumpClock | Self::SlewClock | Self::WrongClock)
+    }
+
+    pub fn has_a_size(self) -> bool {
+        self.moves_a_clock() || self.evicts()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::check::{Finding, Promise, exclusion_is_promised, survival};
+use crate::check::{Finding, Promise, survival};
 use crate::history::{Attempt, History, Role, Write};
 
 const PROMISES: [(Promise, &str); 10] = [
@@ -31,9 +31,8 @@ pub fn print(history: &History, findings: &[Finding]) -> bool {
 
     println!("\n{:.0} s, {} faults: {}", history.end, history.faults.len(), faults.join(", "));
     println!(
-        "{} holds ({} with sound clocks in the lease before), {} lost, {} waits given up",
+        "{} holds, {} lost, {} waits given up",
         holds.len(),
-        holds.iter().filter(|hold| exclusion_is_promised(history, hold.from)).count(),
         holds.iter().filter(|hold| hold.loss.is_some()).count(),
         history
             .attempts
@@ -48,6 +47,10 @@ pub fn print(history: &History, findings: &[Finding]) -> bool {
         writes(Write::Refused),
         writes(Write::Unknown)
     );
+
+    let evictions = history.faults.iter().filter(|fault| fault.kind.evicts());
+    let evicted = evictions.map(|fault| fault.size as u64).sum::<u64>();
+    println!("{evicted} of the library's keys were evicted");
 
     let held = |is: fn(&Role) -> bool| history.holds().filter(|(it, _)| is(&it.role)).count();
     let in_vain = |it: &&Attempt| matches!(it.role, Role::Adopter(_)) && it.hold.is_none();
@@ -91,10 +94,11 @@ pub fn print(history: &History, findings: &[Finding]) -> bool {
 
     let idle = writes(Write::Accepted) == 0
         || (has_tokens && history.end >= 60.0 && writes(Write::Refused) == 0)
+        || (history.end >= 60.0 && evicted == 0)
         || (has_tokens && kinds.iter().any(|(count, _)| *count == 0));
     if idle {
         println!(
-            "The run shows nothing: it needs accepted writes, stale ones to refuse, and each kind of lock."
+            "The run shows nothing: it needs accepted writes, stale ones to refuse, evictions, and each kind of lock."
         );
     }
     violations.is_empty() && !idle

@@ -1,4 +1,4 @@
-//! When the recorded faults went beyond what a promise assumes.
+//! When the recorded faults went beyond what a promise assumes. Nothing excuses two holders.
 
 use std::collections::BTreeSet;
 
@@ -6,39 +6,27 @@ use crate::history::{Attempt, Fault, History, Kind, Time};
 
 /// How long a client may take to connect again after a fault has ended.
 const RECONNECT: Time = 1.0;
-/// The call that makes a clock jump takes time, and the record has only one end of it.
-const JUMP: Time = 0.1;
-/// The share of a lease by which a clock may run fast.
-const DRIFT: f64 = 0.01;
-/// How long a node waits for witnesses after its quarantine, before it takes its floor without.
+/// From the end of a node's quarantine until it has its floor.
 const FLOOR_GRACE: Time = 0.5;
 
-/// Exclusion assumes that clocks keep within the drift allowance. Two guards that are valid `at`
-/// one moment both rest on votes from the lease before it, so only that lease counts.
-pub fn of_exclusion(history: &History, at: Time) -> Option<&'static str> {
-    let near = |jump: Time| jump - JUMP <= at && at <= jump + JUMP + history.lease;
-    if of_kind(history, Kind::JumpClock).any(|fault| near(fault.from) || near(fault.until)) {
-        return Some("a node's clock jumped within the lease");
-    }
-    of_kind(history, Kind::SlewClock)
-        .any(|fault| {
-            fault.size.abs() > DRIFT && fault.from <= at && at <= fault.until + history.lease
-        })
-        .then_some("a node's clock was slewed beyond the allowance within the lease")
-}
-
-/// Tokens rise whatever clocks do, unless a node lost data between the two grants. Then they rise
-/// if each node that returned had its witnesses, or if every clock has so far kept within a
-/// quarter of `max_ttl` of true time.
+/// Tokens rise whatever the clocks do, unless a majority is without its data at one moment between
+/// the two grants. Then they rest on the clocks, which must be within a quarter of `max_ttl` of true time.
 pub fn of_tokens(history: &History, from: Time, to: Time) -> Option<&'static str> {
-    let between = || history.faults.iter().filter(|fault| fault.from <= to && fault.until >= from);
-    let forgets = |fault: &Fault| matches!(fault.kind, Kind::WipeNode | Kind::DemoteNode);
-    let returns = |fault: &Fault| forgets(fault) || fault.kind == Kind::RestartNode;
-    let strays = |fault: &Fault| fault.from <= to && farthest(fault) > history.max_ttl / 4.0;
-    (between().any(forgets)
-        && history.faults.iter().any(strays)
-        && between().any(|fault| returns(fault) && lacks_witnesses(history, fault, to)))
-    .then_some("a node returned without witnesses, after a clock had strayed by over max_ttl / 4")
+    let forgets = |fault: &Fault| {
+        matches!(fault.kind, Kind::WipeNode | Kind::DemoteNode | Kind::EvictAny)
+            && (fault.from <= to && fault.until >= from)
+    };
+    let leaves_a_minority = |fault: &Fault| {
+        nodes_hit(history, fault.from, fault.from, forgets).len() > history.nodes / 2
+    };
+    // A clock that was ahead took the tokens with it, until true time catches up.
+    let strays = |fault: &Fault| {
+        (fault.kind.moves_a_clock() && farthest(fault) > history.max_ttl / 4.0)
+            && (fault.from <= to && fault.until + farthest(fault) + history.max_ttl >= from)
+    };
+    (history.faults.iter().any(|fault| forgets(fault) && leaves_a_minority(fault))
+        && history.faults.iter().any(strays))
+    .then_some("a majority lost its data at once, and a clock had strayed by over max_ttl / 4")
 }
 
 /// How far the fault takes a clock from true time.
@@ -49,19 +37,8 @@ fn farthest(fault: &Fault) -> Time {
     }
 }
 
-/// Whether the node may have returned from `restart` before `to` while fewer than N − Q + 1 others
-/// served, or after a quarantine that a jump of its clock had cut short.
-fn lacks_witnesses(history: &History, restart: &Fault, to: Time) -> bool {
-    let (earliest, latest) = (restart.from + history.max_ttl, outage_end(history, restart).min(to));
-    let jumped = of_kind(history, Kind::JumpClock)
-        .any(|it| it.target == restart.target && it.from <= latest && it.until >= restart.until);
-    let mut out = nodes_hit(history, earliest, latest, is_silencing);
-    out.insert(&restart.target);
-    jumped || earliest <= latest && history.nodes - out.len() < history.nodes.div_ceil(2)
-}
-
 /// A hold survives dropped flows and a new password, if its worker runs and new connections work.
-/// Other faults on the nodes could have cost it all the same. One that is `contested` may be on a
+/// A fault that silences a node could have cost it all the same. One that is `contested` may be on a
 /// bare quorum, and so fall to any. Any other is on all nodes, and outlives the loss of one with a
 /// node to spare.
 pub fn of_survival(
@@ -77,8 +54,8 @@ pub fn of_survival(
     if absences.iter().any(|absence| absence.0 <= to && absence.1 >= from) {
         return Some("the worker was stopped or cut off");
     }
-    let hit = nodes_hit(history, from, to, |fault| fault.kind.hits_a_node());
-    (hit.len() > usize::from(!contested)).then_some("other faults had struck the nodes")
+    let hit = nodes_hit(history, from, to, is_silencing);
+    (hit.len() > usize::from(!contested)).then_some("other faults had silenced nodes")
 }
 
 /// A candidate that has won stores its value, and may be `seen` from then on. It learns that it
@@ -105,19 +82,17 @@ fn nodes_hit(
 
 fn is_silencing(fault: &Fault) -> bool {
     use Kind::*;
-    matches!(fault.kind, PauseNode | CutNode | RestartNode | WipeNode | DemoteNode)
+    matches!(fault.kind, PauseNode | CutNode | RestartNode | WipeNode | DemoteNode | EvictAny)
 }
 
 /// When a node is sure to be over `fault`.
 fn outage_end(history: &History, fault: &Fault) -> Time {
     fault.until
         + match fault.kind {
-            Kind::RestartNode | Kind::WipeNode | Kind::DemoteNode => {
+            Kind::RestartNode | Kind::WipeNode | Kind::DemoteNode | Kind::EvictAny => {
                 RECONNECT + history.max_ttl + FLOOR_GRACE
             }
-            // Keys and quarantines that were timed before a jump back last that much longer.
-            Kind::JumpClock => fault.size.abs(),
-            Kind::SlewClock | Kind::WrongClock => 0.0,
+            Kind::JumpClock | Kind::SlewClock | Kind::WrongClock | Kind::EvictVolatile => 0.0,
             _ => RECONNECT,
         }
 }
@@ -145,7 +120,7 @@ pub fn no_quorum(history: &History, worker: &str) -> Vec<(Time, Time)> {
                 spans.push((fault.from, end))
             }
             Kind::RotatePassword => spans.push((fault.from, end)),
-            kind if is_silencing(fault) || kind == Kind::JumpClock => {
+            _ if is_silencing(fault) => {
                 outages.push((fault.from, end, &fault.target));
             }
             _ => {}

@@ -19,8 +19,7 @@ impl Judge<'_> {
             valid.retain(|it| it.until() > hold.from);
             if hold.was_valid() && valid.len() > permits {
                 let what = format!("{} hold {lock}, which has {permits} permits", valid.len());
-                let excuse = assumptions::of_exclusion(self.history, hold.from);
-                self.find(Promise::BoundedPermits, hold.from, excuse, what);
+                self.find(Promise::BoundedPermits, hold.from, None, what);
             }
         }
     }
@@ -82,8 +81,7 @@ impl Judge<'_> {
                 writers().filter(|(_, it)| is_between(it) && it.was_valid() && later.was_valid())
             {
                 let what = format!("{} held {lock} on its way to {worker}", other.worker);
-                let excuse = assumptions::of_exclusion(self.history, hold.from);
-                self.find(Promise::NoGap, hold.from, excuse, what);
+                self.find(Promise::NoGap, hold.from, None, what);
             }
         }
     }

@@ -94,12 +94,7 @@ impl Judge<'_> {
                     attempt.worker,
                     attempt.resource()
                 );
-                self.find(
-                    Promise::OneHolder,
-                    hold.from,
-                    assumptions::of_exclusion(self.history, hold.from),
-                    what,
-                );
+                self.find(Promise::OneHolder, hold.from, None, what);
             }
             valid.push((attempt, hold));
         }
@@ -109,9 +104,8 @@ impl Judge<'_> {
         let mut by_token: BTreeMap<u64, Vec<(&Attempt, &Hold)>> = BTreeMap::new();
         for &(attempt, hold) in holds.iter().filter(|(attempt, _)| !attempt.role.is_shared()) {
             let Some(token) = hold.token else { continue };
-            // Two guards can be returned in the wrong order only if they could overlap.
-            let in_order =
-                hold.was_valid() && assumptions::of_exclusion(self.history, hold.from).is_none();
+            // A worker that was stopped may return late, with a guard that has lapsed since.
+            let in_order = hold.was_valid();
             let worst = by_token
                 .range(token..)
                 .flat_map(|(higher, holds)| holds.iter().map(move |earlier| (higher, earlier)))
@@ -260,9 +254,4 @@ fn without(mut from: Time, to: Time, mut cuts: Vec<(Time, Time)>) -> Vec<(Time, 
         from = from.max(end);
     }
     pieces
-}
-
-/// Whether an overlap that began `at` would be a violation.
-pub fn exclusion_is_promised(history: &History, at: Time) -> bool {
-    assumptions::of_exclusion(history, at).is_none()
 }

@@ -38,22 +38,20 @@ fn a_killed_holder_keeps_its_renewed_validity() {
 }
 
 #[test]
-fn only_a_jump_or_a_fast_slew_within_the_lease_excuses_an_overlap() {
-    for (fault, violation) in [
-        ("10.5 run fault jump-clock n1 30 5", false),
-        ("1 run fault jump-clock n1 10.5 -5", false),
-        ("1 run fault jump-clock n1 8 5", true),
-        ("1 run fault jump-clock n1 30 5", true),
-        ("11.5 run fault jump-clock n1 12 5", true),
-        ("8 run fault slew-clock n1 10 0.083", false),
-        ("8 run fault slew-clock n1 12 0.005", true),
-        ("5 run fault slew-clock n1 9 0.083", true),
-        ("10.5 run fault wrong-clock n1 30 86400", true),
-        ("10.5 run fault demote-node n1 10.9", true),
-        ("10.5 run fault wipe-node n1 10.9", true),
-        ("10.5 run fault stop-worker w1 11.15", true),
+fn no_fault_excuses_an_overlap() {
+    for fault in [
+        "10.5 run fault jump-clock n1 30 5",
+        "1 run fault jump-clock n1 10.5 -5",
+        "8 run fault slew-clock n1 12 0.083",
+        "10.5 run fault wrong-clock n1 30 86400",
+        "10.5 run fault evict-volatile n1 12 40",
+        "10.5 run fault evict-any n1 12 40",
+        "10.5 run fault demote-node n1 10.9",
+        "10.5 run fault wipe-node n1 10.9",
+        "10.5 run fault stop-worker w1 11.15",
     ] {
-        assert_eq!(judge(&format!("{OVERLAP}; {fault}")), [(OneHolder, violation)], "{fault}");
+        let on_all = ["n1", "n2", "n3", "n4", "n5"].map(|node| fault.replace("n1", node)).join(";");
+        assert_eq!(judge(&format!("{OVERLAP}; {on_all}")), [(OneHolder, true)], "{fault}");
     }
 }
 
@@ -64,29 +62,25 @@ fn a_token_that_falls_or_repeats_is_found() {
 }
 
 #[test]
-fn only_data_loss_with_a_stray_clock_and_too_few_witnesses_excuses_a_falling_token() {
-    let (far, near) = ("1 run fault jump-clock n1 2 -0.6", "1 run fault jump-clock n1 2 0.4");
-    let (between, before) = ("15 run fault wipe-node n1 16", "5 run fault wipe-node n1 6");
-    let one_out = "17 run fault cut-node n2 19";
-    let two_out_later = "20.5 run fault cut-node n2 22; 20.5 run fault pause-node n3 22";
-    let two_out = format!("{one_out}; 17 run fault pause-node n3 19");
+fn only_a_majority_without_its_data_and_a_stray_clock_excuse_a_falling_token() {
+    let far = "1 run fault wrong-clock n4 5 86400";
+    let two = "15 run fault wipe-node n1 15.1; 16 run fault demote-node n2 16.1";
+    let three = format!("{two}; 17 run fault evict-any n3 18 9");
     for (faults, violation) in [
-        (format!("{far}; {between}; {two_out}"), false),
-        (format!("{far}; 15 run fault demote-node n1 16; {two_out}"), false),
-        (format!("1 run fault wrong-clock n4 5 -86400; {between}; {two_out}"), false),
-        (format!("1 run fault slew-clock n4 14 0.083; {between}; {two_out}"), false),
-        (format!("{between}; 17 run fault jump-clock n1 18 9"), false),
-        (format!("{far}; {between}"), true),
-        (format!("{far}; 17.5 run fault wipe-node n1 17.6; {two_out_later}"), true),
-        (format!("{far}; {between}; {one_out}"), true),
-        (format!("{far}; {between}; {one_out}; 12 run fault wipe-node n3 13"), true),
-        (format!("{far}; {between}; {one_out}; 1 run fault wrong-clock n3 30 86400"), true),
-        (format!("{near}; {between}; {two_out}"), true),
-        (format!("1 run fault slew-clock n4 5 0.083; {between}; {two_out}"), true),
-        (format!("{far}; {before}; {two_out}"), true),
-        (format!("{far}; 15 run fault restart-node n1 16; {two_out}"), true),
-        (format!("{between}; {two_out}; 30 run fault jump-clock n1 31 9"), true),
-        ("20 run fault jump-clock n1 21 9".into(), true),
+        (format!("{far}; {three}"), false),
+        (format!("16 run fault jump-clock n4 21 -0.6; {three}"), false),
+        (format!("1 run fault slew-clock n4 14 0.083; {three}"), false),
+        (three.clone(), true),
+        (format!("16 run fault jump-clock n4 21 0.4; {three}"), true),
+        (format!("1 run fault jump-clock n4 2 5; {three}"), true),
+        (format!("30 run fault jump-clock n4 31 9; {three}"), true),
+        (format!("{far}; {two}"), true),
+        (format!("{far}; {two}; 17 run fault wipe-node n2 18"), true),
+        (format!("{far}; {two}; 19 run fault wipe-node n3 19.1"), true),
+        (format!("{far}; {two}; 5 run fault wipe-node n3 6"), true),
+        (format!("{far}; {two}; 17 run fault restart-node n3 18"), true),
+        (format!("{far}; {two}; 17 run fault cut-node n3 19"), true),
+        (format!("{far}; {two}; 17 run fault evict-volatile n3 18 9"), true),
     ] {
         assert_eq!(judge(&format!("{FALLING}; {faults}")), [(RisingTokens, violation)], "{faults}");
     }
@@ -174,9 +168,14 @@ fn only_the_lack_of_a_quorum_excuses_waiting() {
     );
     assert_eq!(judge(&format!("{STARVED}; {two}; 10 run fault wipe-node n3 12")), []);
     assert_eq!(judge(&format!("{STARVED}; {two}; 10 run fault demote-node n3 12")), []);
-    for clock in ["wrong-clock n3 20 86400", "slew-clock n3 20 0.083"] {
-        let faults = format!("{two}; 10 run fault {clock}");
-        assert_eq!(judge(&format!("{STARVED}; {faults}")), [(LocksComeFree, true)], "{clock}");
+    for harmless in [
+        "wrong-clock n3 20 86400",
+        "slew-clock n3 20 0.083",
+        "jump-clock n3 20 -5",
+        "evict-volatile n3 20 9",
+    ] {
+        let faults = format!("{two}; 10 run fault {harmless}");
+        assert_eq!(judge(&format!("{STARVED}; {faults}")), [(LocksComeFree, true)], "{harmless}");
     }
     assert_eq!(
         judge(&format!("{STARVED}; 10 run fault cut-worker w2 20")),
@@ -195,7 +194,7 @@ fn more_holders_than_permits_are_found() {
     assert_eq!(judge(&crowded), [(OneHolder, true), (BoundedPermits, true)]);
     assert_eq!(
         judge(&format!("{crowded}; 10.5 run fault jump-clock n1 30 5")),
-        [(OneHolder, false), (BoundedPermits, false)]
+        [(OneHolder, true), (BoundedPermits, true)]
     );
     for unknown in ["12.1 w3/p hold 6 14 2", "12.1 w3/p hold 6 14"] {
         assert_eq!(judge(&third(unknown)), [(BoundedPermits, true)], "{unknown}");
@@ -269,7 +268,7 @@ fn a_writer_within_a_downgrade_or_a_hand_off_is_found() {
         assert_eq!(judge(&format!("{between}; {ends} 13")), [(NoGap, true)], "{role}");
         assert_eq!(judge(&format!("{between}; {ends} 11.3")), [], "{role}, lapsed");
         let jump = "10.5 run fault jump-clock n1 30 5";
-        assert_eq!(judge(&format!("{between}; {ends} 13; {jump}")), [(NoGap, false)], "{role}");
+        assert_eq!(judge(&format!("{between}; {ends} 13; {jump}")), [(NoGap, true)], "{role}");
     }
 }
 

@@ -1,7 +1,7 @@
-//! The worst case for tokens. A majority's clocks are days ahead, and carry the marks with them.
+//! The worst case for tokens. A majority's clocks are days ahead, and carry the tokens with them.
 //! Then every node is restarted empty, one at a time, with the right time.
 //!
-//! The workers' locks would mend each node's marks before the next restart, so the drill has a name
+//! The workers' locks would raise each node's token counters before the next restart, so the drill has a name
 //! that nobody takes in between.
 
 use rand::seq::SliceRandom;

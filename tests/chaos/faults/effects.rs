@@ -3,17 +3,18 @@
 use rand::RngExt;
 use rand::seq::SliceRandom;
 
+use super::neighbour::Neighbour;
 use super::{Active, Faults, failover};
 use crate::LEASE;
 use crate::cluster::Cluster;
 use crate::history::{Kind, Time};
 
-/// Half the drift allowance, and what chrony allows itself by default.
+/// A gentle slew, and what chrony allows itself by default.
 const SLEW_RATES: [f64; 2] = [0.005, 0.083];
 /// A clock is slewed in steps. If one comes later than this, the slew stands still meanwhile.
 const LONGEST_STEP: Time = 0.05;
 /// From the end of a node's quarantine until it has its floor, as a rule.
-const FLOOR: Time = 0.3;
+const FLOOR: Time = 0.6;
 
 impl Faults {
     pub(super) fn begin(&mut self, cluster: &mut Cluster, kind: Kind, index: usize) {
@@ -24,6 +25,7 @@ impl Faults {
             _ => cluster.workers[index].name.clone(),
         };
         let (mut lasts, mut size) = (self.rng.random_range(0.2..2.0 * lease), 0.0);
+        let mut neighbour = None;
         match kind {
             Kind::StopWorker => {
                 lasts = self.rng.random_range(0.75 * lease..2.5 * lease);
@@ -47,13 +49,18 @@ impl Faults {
                 lasts = self.rng.random_range(-lease..lease / 2.0).max(0.0);
                 cluster.nodes[index].kill();
             }
-            Kind::JumpClock => {
-                let range = if from > self.wild_clocks {
-                    lease..3.0 * lease
-                } else {
-                    0.1..lease / 4.0 - 0.01
+            Kind::EvictVolatile | Kind::EvictAny => {
+                let policies = match kind {
+                    Kind::EvictAny => ["allkeys-lru", "allkeys-random"],
+                    _ => ["volatile-lru", "volatile-ttl"],
                 };
-                size = self.rng.random_range(range) * self.sign(0.8);
+                let policy = policies[self.rng.random_range(..policies.len())];
+                neighbour = Some(Neighbour::move_in(&cluster.nodes[index], policy));
+            }
+            Kind::JumpClock => {
+                // The first ambush must not depend on luck.
+                let chance_of_plus = if self.ambushes == 0 { 1.0 } else { 0.7 };
+                size = self.rng.random_range(lease..3.0 * lease) * self.sign(chance_of_plus);
                 set_clock(cluster, index, size);
             }
             Kind::SlewClock => {
@@ -88,7 +95,16 @@ impl Faults {
         }
         self.count += 1;
         let ends = if kind == Kind::SlewClock { Time::INFINITY } else { from + lasts };
-        self.active.push(Active { kind, index, target, from, ends, size, slew: (0.0, lasts) });
+        self.active.push(Active {
+            kind,
+            index,
+            target,
+            from,
+            ends,
+            size,
+            slew: (0.0, lasts),
+            neighbour,
+        });
     }
 
     fn sign(&mut self, chance_of_plus: f64) -> f64 {
@@ -106,7 +122,16 @@ impl Faults {
         let (kind, target, from) = (Kind::WrongClock, node_name(index), cluster.clock.now());
         self.restart_empty(cluster, index, size);
         self.count += 1;
-        self.active.push(Active { kind, index, target, from, ends, size, slew: (0.0, 0.0) });
+        self.active.push(Active {
+            kind,
+            index,
+            target,
+            from,
+            ends,
+            size,
+            slew: (0.0, 0.0),
+            neighbour: None,
+        });
     }
 
     pub(super) fn restart_empty(
@@ -138,9 +163,15 @@ impl Faults {
         }
     }
 
+    pub(super) fn fill_nodes(&mut self, cluster: &Cluster) {
+        for Active { neighbour, index, .. } in &mut self.active {
+            neighbour.iter_mut().for_each(|it| it.write(&cluster.nodes[*index]));
+        }
+    }
+
     pub(super) fn end_due(&mut self, cluster: &mut Cluster, now: Time) {
         let due: Vec<_> = self.active.extract_if(.., |fault| fault.ends <= now).collect();
-        for Active { kind, index, target, from, size, .. } in due {
+        for Active { kind, index, target, from, mut size, neighbour, .. } in due {
             match kind {
                 Kind::StopWorker => cluster.workers[index].process.resume(),
                 Kind::KillWorker | Kind::DropFlows | Kind::RotatePassword => {}
@@ -149,14 +180,17 @@ impl Faults {
                 Kind::RestartNode => cluster.nodes[index].restart_with_data(),
                 Kind::WipeNode => cluster.nodes[index].restart_empty(),
                 Kind::DemoteNode => failover::promote(&cluster.nodes[index]),
+                Kind::EvictVolatile | Kind::EvictAny => {
+                    size = neighbour.map_or(0, |it| it.move_out(&cluster.nodes[index])) as f64;
+                }
                 Kind::WrongClock => self.restart_empty(cluster, index, 0.0),
                 Kind::JumpClock | Kind::SlewClock => set_clock(cluster, index, 0.0),
             }
             let (until, lease) = (record(cluster, kind, &target, from, size), LEASE.as_secs_f64());
             if kind.hits_a_node() {
                 self.recovered[index] = match kind {
-                    Kind::PauseNode | Kind::CutNode | Kind::SlewClock => until,
-                    Kind::JumpClock => until + lease.max(size.abs()),
+                    Kind::PauseNode | Kind::CutNode | Kind::EvictVolatile => until,
+                    Kind::JumpClock | Kind::SlewClock => until,
                     _ => until + lease + FLOOR,
                 };
             }

@@ -2,12 +2,19 @@
 
 use harness::{Node, eventually_blocking};
 
-/// Makes `node` a replica of `spare`, which has a copy of its marker but none of its locks.
+const STATE: &str = "redfence:node";
+
+/// Makes `node` a replica of `spare`, which has a copy of its state but none of its locks.
 pub fn demote(node: &Node, spare: &Node) {
     follow(spare, node);
     promote(spare);
-    for key in spare.keys().iter().filter(|key| *key != "redfence:node") {
+    for key in spare.keys().iter().filter(|key| *key != STATE) {
         spare.run(&["DEL", key]);
+    }
+    // A lease record begins with its owner's id.
+    let fields: Vec<(String, String)> = spare.cmd(&["HGETALL", STATE]);
+    for (field, _) in fields.iter().filter(|(_, value)| value.starts_with("rf:")) {
+        spare.run(&["HDEL", STATE, field]);
     }
     follow(node, spare);
 }

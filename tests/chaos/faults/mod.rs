@@ -3,6 +3,7 @@
 mod drill;
 mod effects;
 mod failover;
+mod neighbour;
 
 use rand::rngs::StdRng;
 use rand::seq::SliceRandom;
@@ -13,7 +14,7 @@ use crate::cluster::{Cluster, WORKERS};
 use crate::history::{Kind, Time};
 
 /// Dealt in a new order each time round, so that a short run sees every kind.
-const DECK: [Kind; 16] = {
+const DECK: [Kind; 18] = {
     use Kind::*;
     [
         StopWorker,
@@ -27,6 +28,8 @@ const DECK: [Kind; 16] = {
         WipeNode,
         WipeNode,
         DemoteNode,
+        EvictVolatile,
+        EvictAny,
         WrongClock,
         JumpClock,
         SlewClock,
@@ -35,6 +38,10 @@ const DECK: [Kind; 16] = {
     ]
 };
 
+/// The ways in which an ambush has a majority forget a holder, in turn. A run opens with the first two.
+const AMBUSHES: [Kind; 5] =
+    [Kind::JumpClock, Kind::EvictVolatile, Kind::WipeNode, Kind::EvictAny, Kind::DemoteNode];
+const OPENING_AMBUSHES: usize = 2;
 /// How long an ambush waits for all nodes to serve and for a holder to strike.
 const AMBUSH_PATIENCE: Time = 8.0;
 /// From a node's recovery until the checker no longer blames it for a lost hold.
@@ -53,10 +60,9 @@ pub struct Faults {
     active: Vec<Active>,
     /// For each node, when its last fault will have worn off.
     recovered: Vec<Time>,
-    /// Before this, every clock stays within a quarter of `max_ttl` of true time.
+    ambushes: usize,
+    /// Before this no clock is days off, which would excuse a falling token for the rest of the run.
     wrong_clocks: Time,
-    /// After this, clocks jump by seconds, and nodes keep their data.
-    wild_clocks: Time,
     /// What is left of a drill, during which no other fault strikes a node.
     drill: Vec<drill::Step>,
     next_drill: Time,
@@ -73,6 +79,7 @@ struct Active {
     size: f64,
     /// For how long a clock has been slewed, and is to be.
     slew: (Time, Time),
+    neighbour: Option<neighbour::Neighbour>,
 }
 
 impl Faults {
@@ -86,10 +93,10 @@ impl Faults {
             next: 1.0,
             active: Vec::new(),
             recovered,
-            wrong_clocks: duration * 0.4,
-            wild_clocks: duration * 0.75,
+            ambushes: 0,
+            wrong_clocks: duration * 0.6,
             drill: Vec::new(),
-            next_drill: duration * 0.4,
+            next_drill: duration * 0.6,
             slewed: 0.0,
         }
     }
@@ -98,8 +105,9 @@ impl Faults {
     pub fn step(&mut self, cluster: &mut Cluster) {
         let now = cluster.clock.now();
         self.slew_clocks(cluster, now);
+        self.fill_nodes(cluster);
         self.end_due(cluster, now);
-        if (self.next_drill..self.wild_clocks).contains(&now) {
+        if now >= self.next_drill {
             (self.drill, self.next_drill) = (self.plan_drill(), now + BETWEEN_DRILLS);
         }
         self.go_on_with_drill(cluster, now);
@@ -119,24 +127,20 @@ impl Faults {
             if self.strike(cluster, self.in_season(card, now), now) {
                 self.deck.pop();
             }
-        } else if self.count == 0 || self.ambush(cluster, now) || now >= self.next + AMBUSH_PATIENCE
-        {
-            self.trials = vec![Kind::RotatePassword, Kind::DropFlows];
-            self.deck = DECK.to_vec();
-            self.deck.shuffle(&mut self.rng);
+        } else if self.ambush(cluster, now) || now >= self.next + AMBUSH_PATIENCE {
+            self.ambushes += 1;
+            if self.ambushes >= OPENING_AMBUSHES {
+                self.trials = vec![Kind::RotatePassword, Kind::DropFlows];
+                self.deck = DECK.to_vec();
+                self.deck.shuffle(&mut self.rng);
+            }
             self.next = now + 1.0;
         }
     }
 
     /// What stands in for `kind` in this part of the run.
     fn in_season(&self, kind: Kind, now: Time) -> Kind {
-        match kind {
-            Kind::WipeNode | Kind::DemoteNode | Kind::WrongClock if now > self.wild_clocks => {
-                Kind::JumpClock
-            }
-            Kind::WrongClock if now < self.wrong_clocks => Kind::DemoteNode,
-            kind => kind,
-        }
+        if kind == Kind::WrongClock && now < self.wrong_clocks { Kind::DemoteNode } else { kind }
     }
 
     /// Returns whether there was a victim.
@@ -167,7 +171,7 @@ impl Faults {
     }
 
     /// The worst case for Redlock, which chance seldom finds: a holder is stopped just before its
-    /// write, and a majority forgets it at once, by a restart, a failover or a jump of their clocks.
+    /// write, and a majority forgets it at once.
     fn ambush(&mut self, cluster: &mut Cluster, now: Time) -> bool {
         let quiet = self.active.is_empty() && self.recovered.iter().all(|&at| at <= now);
         let Some(holder) =
@@ -176,9 +180,8 @@ impl Faults {
             return false;
         };
         self.begin(cluster, Kind::StopWorker, holder);
-        let kind = if self.rng.random() { Kind::WipeNode } else { Kind::DemoteNode };
         for node in self.majority() {
-            self.begin(cluster, self.in_season(kind, now), node);
+            self.begin(cluster, AMBUSHES[self.ambushes % AMBUSHES.len()], node);
         }
         true
     }
