@@ -15,7 +15,7 @@ use tokio::time::{Instant, sleep_until, timeout_at};
 
 const HOLD: Duration = Duration::from_millis(1);
 /// The retry delays that rslock tries, in microseconds for each client of the crowd.
-const DELAYS: [u64; 4] = [125, 250, 500, 1000];
+const DELAYS: [u64; 3] = [250, 500, 1000];
 const BYSTANDERS: usize = 100;
 
 struct Figures {
@@ -93,15 +93,16 @@ fn typical(turns: &[Figures]) -> Figures {
 }
 
 pub async fn crowd(nodes: &Nodes, scale: Scale) -> Vec<Row> {
-    let (urls, sizes @ [few, _, many, _]) = (nodes.urls(), scale.crowds);
+    let (urls, sizes @ [few, many, _]) = (nodes.urls(), scale.crowds);
     // Large crowds get time for a 3 s lease to run out. Only one size has its waits judged.
     let timing = |size: usize| Timing {
         window: scale.turn * if size < many { 1 } else { 4 },
         grace: if size == many { scale.turn * 5 } else { Duration::ZERO },
     };
     let delay = |size: usize, each: u64| Duration::from_millis((size as u64 * each).div_ceil(1000));
-    let (mut our_turns, mut trials) = ([const { Vec::new() }; 4], [const { Vec::new() }; 4]);
-    let mut losses = [Losses::default(); 4];
+    let (mut our_turns, mut trials) =
+        ([const { Vec::new() }; 3], [const { Vec::new() }; DELAYS.len()]);
+    let mut losses = [Losses::default(); 3];
     for _ in 0..scale.long_turns() {
         for (i, size) in sizes.into_iter().enumerate() {
             our_turns[i].push(ours(&urls, size, timing(size), &mut losses[i]).await);

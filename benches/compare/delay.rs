@@ -1,5 +1,6 @@
 //! A proxy that lengthens round trips. It sleeps on threads, since tokio's timers count whole milliseconds.
 
+use harness::Nodes;
 use std::io::{self, Read, Write};
 use std::net::{Ipv4Addr, Shutdown, TcpListener, TcpStream};
 use std::sync::mpsc::sync_channel;
@@ -12,6 +13,14 @@ pub fn start(target: u16, delay: Duration) -> u16 {
     let port = listener.local_addr().unwrap().port();
     thread::spawn(move || listener.incoming().try_for_each(|client| carry(client?, target, delay)));
     port
+}
+
+/// URLs that lead to the nodes, with this round trip to each.
+pub fn urls(nodes: &Nodes, round_trip: Duration) -> Vec<String> {
+    nodes
+        .iter()
+        .map(|node| format!("redis://127.0.0.1:{}", start(node.port(), round_trip)))
+        .collect()
 }
 
 fn carry(mut client: TcpStream, target: u16, delay: Duration) -> io::Result<()> {

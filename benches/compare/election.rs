@@ -1,6 +1,6 @@
 //! Elections: the time without a leader, and what observers cost while nothing changes.
 
-use crate::measure::median;
+use crate::measure::{median, medians, micros};
 use crate::report::Bound::AtMost;
 use crate::report::Row;
 use crate::{Scale, delay, fleet};
@@ -39,13 +39,40 @@ pub async fn resign(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     vec![Row::ratio(&what, "us", median(&gaps), "PING", ping).must(AtMost(4.0))]
 }
 
+/// How long one client takes to start `count` observers, each after the last has had its first answer.
+async fn start_observers(nodes: &Nodes, count: usize) -> f64 {
+    let (clients, mut waiting) = (fleet::connect(&nodes.urls(), 1).await, JoinSet::new());
+    let began = Instant::now();
+    for number in 0..count {
+        let mut observer = clients[0].election(format!("shard:{number}")).observe();
+        assert_eq!(timeout(PATIENCE, observer.next()).await.unwrap().unwrap(), None);
+        waiting.spawn(async move { observer.next().await });
+    }
+    let time = micros(began.elapsed());
+    waiting.shutdown().await;
+    fleet::shut_down(clients).await;
+    time
+}
+
 pub async fn observers(nodes: &Nodes, scale: Scale) -> Vec<Row> {
-    let mut clients = fleet::connect(&nodes.urls(), scale.crowds[3] + 1).await;
+    let (few, many) = (scale.locks / 100, scale.locks / 10);
+    let both = async || [start_observers(nodes, few).await, start_observers(nodes, many).await];
+    let [short, long] = medians(scale.long_turns(), both).await;
+    let what = format!("Starting {many} observers, one by one");
+    vec![
+        Row::ratio(&what, "us", long, &format!("{few} of them"), short)
+            .must(AtMost(15.0))
+            .aim(10.0),
+    ]
+}
+
+pub async fn idle(nodes: &Nodes, scale: Scale) -> Vec<Row> {
+    let mut clients = fleet::connect(&nodes.urls(), scale.crowds[2] + 1).await;
     let candidate = clients.pop().unwrap().election(ELECTION);
     let leader = candidate.campaign_timeout("address", PATIENCE).await.unwrap();
-    let settle = scale.soak / 12;
+    let settle = scale.soak / 4;
     sleep(settle).await;
-    let without = commands_per_second(nodes, scale.soak / 4).await;
+    let without = commands_per_second(nodes, scale.soak / 2).await;
 
     let mut waiting = JoinSet::new();
     for client in &clients {
@@ -56,7 +83,7 @@ pub async fn observers(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     }
     // An observer polls every 50 to 70 s, so in a full run this window has one poll of each.
     sleep(settle).await;
-    let with = commands_per_second(nodes, scale.soak / 2).await;
+    let with = commands_per_second(nodes, scale.soak * 4 / 3).await;
     assert!(waiting.try_join_next().is_none(), "an observer was told of a change");
     leader.release().await.unwrap();
     for told in timeout(PATIENCE, waiting.join_all()).await.unwrap() {

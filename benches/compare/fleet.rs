@@ -16,6 +16,12 @@ pub const CONNECTING: usize = 16;
 const LONGEST_SHUTDOWN: Duration = Duration::from_secs(3);
 const SHORT_LEASE: Lease = Lease::renewing(Duration::from_secs(3));
 
+pub async fn init(urls: &[String]) {
+    let operator = Client::builder(urls).node_timeout(PATIENCE).build().unwrap();
+    operator.init().await.unwrap();
+    operator.shutdown().await;
+}
+
 /// Clients with their defaults, each connected to a quorum.
 pub async fn connect(urls: &[String], count: usize) -> Vec<Client> {
     let connect = async |_| {

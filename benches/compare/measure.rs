@@ -112,6 +112,19 @@ pub fn median(values: &[f64]) -> f64 {
     percentile(values, 0.5)
 }
 
+pub fn micros(time: Duration) -> f64 {
+    time.as_secs_f64() * 1e6
+}
+
+/// The median of each of two figures, which `pair` measures one after the other.
+pub async fn medians(turns: usize, mut pair: impl AsyncFnMut() -> [f64; 2]) -> [f64; 2] {
+    let mut pairs = Vec::new();
+    for _ in 0..turns {
+        pairs.push(pair().await);
+    }
+    [0, 1].map(|side| median(&pairs.iter().map(|pair| pair[side]).collect::<Vec<_>>()))
+}
+
 /// The median, over the turns, of one figure.
 pub fn typical(turns: &[Turn], figure: impl Fn(&Turn) -> f64) -> f64 {
     median(&turns.iter().map(figure).collect::<Vec<_>>())

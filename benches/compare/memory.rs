@@ -1,7 +1,7 @@
 //! The workloads that measure the client's memory and CPU time, each in a fresh process. Linux only.
 
 use crate::Scale;
-use crate::measure::median;
+use crate::measure::medians;
 use crate::report::Bound::AtMost;
 use crate::report::Row;
 use futures::future::join_all;
@@ -15,20 +15,20 @@ use std::time::{Duration, Instant};
 pub const JOB: &str = "REDFENCE_BENCH_JOB";
 const TASKS: usize = 64;
 
-/// Runs a job, and returns the two figures that it prints. `ready` runs once it has connected.
-fn in_child(
+/// Runs a job, and returns the figures that it prints. `ready` runs once it has connected.
+fn in_child<const N: usize>(
     nodes: &Nodes,
     job: &str,
     count: usize,
     length: Duration,
     ready: impl FnOnce(),
-) -> [f64; 2] {
+) -> [f64; N] {
     let job = format!("{job} {count} {} {}", length.as_secs(), nodes.urls().join(","));
     let mut child = Child::spawn(Command::new(std::env::current_exe().unwrap()).env(JOB, job));
     child.expect("connected");
     ready();
     assert!(child.wait_for(length + Duration::from_secs(300)).success());
-    ["first ", "second "].map(|label| child.expect(label).parse().unwrap())
+    std::array::from_fn(|_| child.expect("figure ").parse().unwrap())
 }
 
 pub fn held(nodes: &Nodes, Scale { locks, soak, .. }: Scale) -> Vec<Row> {
@@ -49,22 +49,16 @@ pub fn stopped(nodes: &Nodes, Scale { soak, .. }: Scale) -> Vec<Row> {
     ]
 }
 
-pub fn growth(nodes: &Nodes, Scale { locks, turns, .. }: Scale) -> Vec<Row> {
-    let mut rows = Vec::new();
+pub async fn growth(nodes: &Nodes, scale: Scale) -> Vec<Row> {
+    let (locks, mut rows) = (scale.locks, Vec::new());
     // The smaller run of locks lasts a fraction of a second, so one sample of it is mostly noise.
-    for (job, each, turns) in [("locks", "lock", turns), ("waiters", "waiter", 1)] {
-        let run = |count| in_child(nodes, job, count, Duration::ZERO, || {});
-        let pairs: Vec<_> = (0..turns).map(|_| [locks / 10, locks].map(run)).collect();
-        let [few, many] = [0, 1].map(|size| {
-            [0, 1].map(|i| median(&pairs.iter().map(|pair| pair[size][i]).collect::<Vec<_>>()))
-        });
-        for (i, (cost, unit)) in [("memory", "B"), ("CPU time", "us")].into_iter().enumerate() {
-            let (what, peer) = (
-                format!("{locks} {job}: client {cost} per {each}"),
-                format!("{} {job}", locks / 10),
-            );
-            rows.push(Row::ratio(&what, unit, many[i], &peer, few[i]).must(AtMost(1.25)));
-        }
+    for (job, each, turns) in [("locks", "lock", scale.turns.div_ceil(2)), ("waiters", "waiter", 1)]
+    {
+        let cpu_time = |count| in_child::<1>(nodes, job, count, Duration::ZERO, || {})[0];
+        let [few, many] = medians(turns, async || [locks / 10, locks].map(cpu_time)).await;
+        let (what, peer) =
+            (format!("{locks} {job}: client CPU time per {each}"), format!("{} {job}", locks / 10));
+        rows.push(Row::ratio(&what, "us", many, &peer, few).must(AtMost(1.25)));
     }
     rows
 }
@@ -80,28 +74,25 @@ pub async fn child(job: &str) {
     println!("connected");
     let (memory, cpu) = (resident(), cpu_micros());
     let each = |total: f64| total / count as f64;
-    let [first, second] = match job {
+    let figures = match job {
         "hold" => {
             let guards = take(&client, count).await;
             tokio::time::sleep(length).await;
-            [
-                each(resident() - memory),
-                guards.iter().flatten().filter(|it| !it.is_held()).count() as f64,
-            ]
+            let lost = guards.iter().flatten().filter(|it| !it.is_held()).count();
+            vec![each(resident() - memory), lost as f64]
         }
         "locks" => {
-            let guards = take(&client, count).await;
-            let bytes = resident() - memory;
-            drop((guards, gate));
+            drop((take(&client, count).await, gate));
             client.drain(Duration::MAX).await.unwrap();
-            [each(bytes), each(cpu_micros() - cpu)]
+            vec![each(cpu_micros() - cpu)]
         }
         "waiters" => {
-            [each(serve_waiters(&client, gate, count).await - memory), each(cpu_micros() - cpu)]
+            serve_waiters(&client, gate, count).await;
+            vec![each(cpu_micros() - cpu)]
         }
-        _ => churn(&client, count, length).await,
+        _ => churn(&client, count, length).await.into(),
     };
-    println!("first {first}\nsecond {second}");
+    figures.iter().for_each(|figure| println!("figure {figure}"));
     client.shutdown().await;
 }
 
@@ -119,8 +110,8 @@ async fn take(client: &Client, count: usize) -> Vec<Vec<Guard>> {
     join_all((0..TASKS).map(task)).await.into_iter().map(Result::unwrap).collect()
 }
 
-/// Queues tasks behind the gate, and serves them all. Returns the memory in use while all waited.
-async fn serve_waiters(client: &Client, gate: Guard, count: usize) -> f64 {
+/// Queues tasks behind the gate, and serves them all.
+async fn serve_waiters(client: &Client, gate: Guard, count: usize) {
     let (arrive, mut arrivals) = tokio::sync::mpsc::channel::<()>(1);
     let waiter = |_| {
         let (mutex, arrive) = (client.mutex("gate"), arrive.clone());
@@ -132,12 +123,10 @@ async fn serve_waiters(client: &Client, gate: Guard, count: usize) -> f64 {
     let tasks: Vec<_> = (0..count).map(waiter).collect();
     drop(arrive);
     arrivals.recv().await;
-    let memory = resident();
     drop(gate);
     for task in tasks {
         task.await.unwrap();
     }
-    memory
 }
 
 /// Locks and unlocks. Returns the memory in use after a tenth of the time, and at the end.

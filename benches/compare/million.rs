@@ -19,7 +19,7 @@ fn cpu_times(nodes: &Nodes) -> [f64; 2] {
 }
 
 pub async fn million(nodes: &Nodes, scale: Scale) -> Vec<Row> {
-    let (count, length) = (scale.locks * 10, scale.soak / 2);
+    let (count, length) = (scale.locks * 10, scale.soak);
     let clients = fleet::connect(&nodes.urls(), 1).await;
     let limit = Instant::now() + LONGEST_TAKING;
     let task = |first| {

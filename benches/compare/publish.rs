@@ -5,7 +5,9 @@ use crate::report::{FIGURES_HEADING, Row};
 use std::path::Path;
 use std::{fs, io};
 
-/// Replaces the table in the `performance.md` of `directory`, and the pictures beside it.
+const SECTION: &str = "\n## Figures\n";
+
+/// Replaces the section of figures in the `performance.md` of `directory`, and the pictures beside it.
 pub fn publish(mut rows: Vec<Row>, directory: &Path) -> io::Result<()> {
     // Each peer's row for the same figure comes beside the first.
     let order: Vec<_> = rows.iter().map(|row| row.what.clone()).collect();
@@ -14,10 +16,22 @@ pub fn publish(mut rows: Vec<Row>, directory: &Path) -> io::Result<()> {
     let page = directory.join("performance.md");
     let text = fs::read_to_string(&page)?;
     let (before, rest) =
-        text.split_once(FIGURES_HEADING).ok_or(io::Error::other("the page has no table"))?;
-    let (_, after) = rest.split_once("\n\n").unwrap_or_default();
+        text.split_once(SECTION).ok_or(io::Error::other("the page has no section for figures"))?;
+    let after = &rest[rest.find("\n## ").unwrap_or(rest.len())..];
     let table: String = rows.iter().map(|row| row.figures() + "\n").collect();
-    fs::write(page, format!("{before}{FIGURES_HEADING}\n{table}\n{after}"))?;
-    fs::write(directory.join("performance.svg"), plot::ratios(&rows))?;
-    plot::crowd(&rows).map_or(Ok(()), |svg| fs::write(directory.join("crowd.svg"), svg))
+    let mut section = format!("\n{FIGURES_HEADING}\n{table}");
+    for (file, title, svg) in [
+        ("performance.svg", "Ratios to other Redlock crates", Some(plot::ratios(&rows))),
+        (
+            "crowd.svg",
+            "New owners a second of one name, by the number of clients",
+            plot::crowd(&rows),
+        ),
+    ] {
+        if let Some(svg) = svg {
+            fs::write(directory.join(file), svg)?;
+            section += &format!("\n![{title}]({file})\n");
+        }
+    }
+    fs::write(page, format!("{before}{SECTION}{section}{after}"))
 }

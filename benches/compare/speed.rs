@@ -7,7 +7,6 @@ use crate::subject::{DISTRIBUTED_LOCK, Subject};
 use crate::{Scale, delay, etcd, raises};
 use futures::future::join_all;
 use harness::Nodes;
-use std::sync::Arc;
 use std::time::Duration;
 
 const RSLOCK_DEFAULT_DELAY: Duration = Duration::from_millis(200);
@@ -111,8 +110,12 @@ pub async fn many(nodes: &Nodes, scale: Scale) -> Vec<Row> {
         );
     }
     rows.push(
-        Row::alone("Second rounds, in the worst of those four", "%", worst_share * 100.0)
-            .must(AtMost(1.0)),
+        Row::alone(
+            "Acquires that take a second round trip, in the worst of those four",
+            "%",
+            worst_share * 100.0,
+        )
+        .must(AtMost(1.0)),
     );
     rows
 }
@@ -158,66 +161,67 @@ pub async fn faulty(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     ]
 }
 
-pub async fn contended(nodes: &Nodes, scale: Scale) -> Vec<Row> {
-    let urls = nodes.urls();
+/// 16 tasks on one name: the rate of new owners and the p99 wait, against rslock at its best delay.
+async fn one_name(
+    what: &str,
+    urls: &[String],
+    clients: usize,
+    delays: [u64; 5],
+    scale: Scale,
+) -> [Row; 2] {
     let handovers = |turn: &Turn| turn.handovers_per_second;
     // Every delay takes its turns beside ours, since one trial of each often picks a poor one.
-    let delays = [2, 3, 5, 10, 20].map(Duration::from_millis);
-    let mut rivals = vec![ours(&urls, 4).await, vec![Subject::InProcess(Arc::default())]];
-    rivals.extend(join_all(delays.map(|delay| rslocks(&urls, 4, delay))).await);
-    let [ours, local, retrying @ ..]: [_; 7] =
+    let delays = delays.map(Duration::from_millis);
+    let mut rivals = vec![ours(urls, clients).await];
+    rivals.extend(join_all(delays.map(|delay| rslocks(urls, clients, delay))).await);
+    let [ours, retrying @ ..]: [_; 6] =
         alternate(std::array::from_fn(|i| rivals[i].as_slice()), 16, HOT, scale).await;
     let rate = |(_, turns): &(Duration, Vec<Turn>)| typical(turns, handovers);
     let (best, theirs) =
         delays.into_iter().zip(retrying).max_by(|a, b| rate(a).total_cmp(&rate(b))).unwrap();
-    let (what, peer) = ("One name, 16 tasks, 4 clients: new owners", format!("rslock at {best:?}"));
-    let against = |peer: &str, turns| {
-        Row::ratio(what, "/s", typical(&ours, handovers), peer, typical(turns, handovers))
+    let row = |name, unit, figure: fn(&Turn) -> f64| {
+        let (what, peer) = (format!("{what}: {name}"), format!("rslock at {best:?}"));
+        Row::ratio(&what, unit, typical(&ours, figure), &peer, typical(&theirs, figure))
     };
-    vec![
-        against(&peer, &theirs).must(AtLeast(1.6)).aim(2.2),
-        against("in-process mutex", &local),
-        Row::ratio(
-            "One name, 16 tasks, 4 clients: p99 wait",
-            "us",
-            typical(&ours, wait_p99),
-            &peer,
-            typical(&theirs, wait_p99),
-        )
-        .must(AtMost(0.2))
-        .aim(0.12),
-    ]
+    [row("new owners", "/s", handovers), row("p99 wait", "us", wait_p99)]
+}
+
+pub async fn contended(nodes: &Nodes, scale: Scale) -> Vec<Row> {
+    let what = "One name, 16 tasks, 4 clients";
+    let [rate, wait] = one_name(what, &nodes.urls(), 4, [2, 3, 5, 10, 20], scale).await;
+    vec![rate.must(AtLeast(1.6)).aim(2.2), wait.must(AtMost(0.2)).aim(0.12)]
+}
+
+pub async fn contended_far(nodes: &Nodes, scale: Scale) -> Vec<Row> {
+    // With fewer holds a second, a turn must be longer to have a 99th percentile.
+    let scale = Scale { turns: scale.turns.div_ceil(2), turn: scale.turn * 2, ..scale };
+    let (what, urls) =
+        ("One name, 16 clients, 2 ms away", delay::urls(nodes, Duration::from_millis(2)));
+    let [rate, wait] = one_name(what, &urls, 16, [2, 5, 10, 20, 40], scale).await;
+    vec![rate.must(AtLeast(1.2)).aim(1.45), wait.must(AtMost(0.25))]
 }
 
 /// It has nodes apart from rslock's, as it leaves keys behind whose expiry would slow later turns.
 pub async fn beside_distributed_lock(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     let scale = Scale { turns: scale.turns.div_ceil(2), turn: scale.turn / 2, ..scale };
-    let connect = async |urls: &[String], clients| {
-        let theirs = join_all((0..clients).map(|_| Subject::distributed_lock(urls))).await;
-        [ours(urls, clients).await, theirs]
-    };
     let compare = async |what: &str, [ours, theirs]: &[Vec<Subject>; 2], tasks| {
         let (unit, figure): (_, fn(&Turn) -> f64) =
             if tasks == 1 { ("us", acquire_p50) } else { ("/s", |turn| turn.cycles_per_second) };
         let [ours, theirs] = alternate([ours, theirs], tasks, Names::Distinct, scale).await;
         Row::ratio(what, unit, typical(&ours, figure), DISTRIBUTED_LOCK, typical(&theirs, figure))
     };
-    let (one, four) = (connect(&nodes.urls(), 1).await, connect(&nodes.urls(), 4).await);
-    let mut rows = vec![
-        compare("1 task: acquire p50", &one, 1).await,
-        compare(DISTANT, &connect(&far_away(nodes).1, 1).await, 1).await,
-    ];
+    let rivals =
+        [ours(&nodes.urls(), 1).await, vec![Subject::distributed_lock(&nodes.urls()).await]];
+    let lone = compare("1 task: acquire p50", &rivals, 1).await;
     nodes[0].pause();
-    rows.push(compare("One node stopped: acquire p50", &one, 1).await);
+    let stopped = compare("One node stopped: acquire p50", &rivals, 1).await;
     nodes[0].resume();
-    await_all_nodes(&one[0][0]).await;
-    for (tasks, rivals) in [(64, &one), (64, &four), (512, &one), (512, &four)] {
-        rows.push(compare(&cycles_of(tasks, rivals[0].len()), rivals, tasks).await);
-    }
-    rows
+    await_all_nodes(&rivals[0][0]).await;
+    vec![lone, stopped, compare(&cycles_of(64, 1), &rivals, 64).await]
 }
 
 pub async fn beside_etcd(nodes: &Nodes, scale: Scale) -> Vec<Row> {
+    let scale = Scale { turns: scale.long_turns(), ..scale };
     let cluster = etcd::Cluster::start().await;
     let (urls, etcd) = (nodes.urls(), [Subject::Etcd(cluster.leader)]);
     let (one, four) = (ours(&urls, 1).await, ours(&urls, 4).await);

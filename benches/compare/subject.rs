@@ -7,7 +7,6 @@ use std::error::Error;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
-use tokio::sync::{Mutex, OwnedMutexGuard};
 
 /// redfence's default lease, which the others are given too.
 pub const LEASE: Duration = Duration::from_secs(30);
@@ -26,7 +25,6 @@ pub enum Subject {
     DistributedLock(Arc<RedisLockProvider>),
     /// A member's port.
     Etcd(u16),
-    InProcess(Arc<Mutex<()>>),
 }
 
 /// One task's use of a subject.
@@ -37,7 +35,6 @@ pub enum Session {
     Rslock(rslock::LockManager, Option<rslock::Lock>),
     DistributedLock(Arc<RedisLockProvider>, Option<RedisLockHandle>),
     Etcd(etcd::Session),
-    InProcess(Arc<Mutex<()>>, Option<OwnedMutexGuard<()>>),
 }
 
 impl Subject {
@@ -73,7 +70,6 @@ impl Subject {
             Self::Permit(semaphore) => Session::Permit(semaphore, None),
             Self::DistributedLock(provider) => Session::DistributedLock(provider, None),
             Self::Etcd(port) => Session::Etcd(etcd::Session::open(port).await),
-            Self::InProcess(mutex) => Session::InProcess(mutex, None),
         }
     }
 }
@@ -91,7 +87,6 @@ impl Session {
                 *held = Some(provider.create_lock(name).acquire(None).await.unwrap())
             }
             Self::Etcd(session) => session.lock(name).await,
-            Self::InProcess(mutex, held) => *held = Some(mutex.clone().lock_owned().await),
         }
     }
 
@@ -108,7 +103,6 @@ impl Session {
             Self::DistributedLock(_, held) => held.take().unwrap().release().await?,
             Self::Rslock(manager, held) => manager.unlock(&held.take().unwrap()).await,
             Self::Etcd(session) => session.unlock().await,
-            Self::InProcess(_, held) => *held = None,
         }
         Ok(())
     }
