@@ -4,15 +4,13 @@ use crate::support::*;
 use crate::workout;
 use harness::{Child, Node, Nodes, Spec};
 use redfence::{Client, NodeState};
-use std::collections::HashMap;
 
-const MANUAL: &str = include_str!("../../docs/operations.md");
+const ACL: &str = include_str!("../../src/bin/redfence/acl.txt");
 const SECRET: &str = "hunter2";
 
-/// The manual's `ACL SETUSER` command, for the prefix `shop:`.
-fn documented_acl() -> Vec<&'static str> {
-    let line = MANUAL.lines().find(|line| line.starts_with("ACL SETUSER ")).unwrap();
-    line.split_whitespace().collect()
+/// Adds the user of `redfence print acl`, for the prefix `shop:`.
+fn add_documented_user(node: &Node) {
+    node.run(&ACL.replace("{prefix}", "shop:").split_whitespace().collect::<Vec<_>>());
 }
 
 fn documented_user(nodes: &Nodes) -> Client {
@@ -20,16 +18,14 @@ fn documented_user(nodes: &Nodes) -> Client {
     builder(urls).key_prefix("shop:").build().unwrap()
 }
 
-/// Nothing but the optional `UNSUBSCRIBE` is denied to the manual's user, and it is granted nothing that goes unused.
+/// Nothing is denied to that user, and it is granted nothing that goes unused.
 pub async fn documented_acl_is_exact(nodes: &Nodes) {
-    nodes.iter().for_each(|node| node.run(&documented_acl()));
+    nodes.iter().for_each(add_documented_user);
     workout::everything(&documented_user(nodes), &documented_user(nodes)).await;
     for node in nodes.iter() {
-        for denial in node.cmd::<Vec<HashMap<String, redis::Value>>>(&["ACL", "LOG"]) {
-            assert_eq!(denial["object"], redis::Value::BulkString(b"unsubscribe".into()));
-        }
+        assert_eq!(node.cmd::<Vec<redis::Value>>(&["ACL", "LOG"]), []);
     }
-    for command in documented_acl().iter().filter_map(|rule| rule.strip_prefix('+')) {
+    for command in ACL.split_whitespace().filter_map(|rule| rule.strip_prefix('+')) {
         assert!(nodes.iter().any(|node| node.calls(command) > 0), "{command} is not needed");
     }
 }
@@ -41,17 +37,34 @@ async fn a_user_with_only_the_documented_acl_can_do_everything() {
 
 /// The error names what is missing, rather than passing for an outage.
 pub async fn a_short_acl_is_a_refusal(node: &Node) {
-    for rules in ["-eval", "-time", "-getrange", "-set", "-bitfield", "resetkeys ~other:*"] {
-        let client = client([url_with_rules(node, rules)]);
-        assert_says(refusal(&client).await, &format!("{} answered", node.address()));
+    let optional = ["+info", "+subscribe", "+unsubscribe", "+publish"];
+    let needed = ACL.split_whitespace().filter(|it| it.starts_with('+') && !optional.contains(it));
+    let denials = needed.map(|rule| (rule.replace('+', "-"), format!("needs: {rule};")));
+    let keys = ("resetkeys ~other:*".to_owned(), format!("{} answered", node.address()));
+    for (rules, cause) in denials.chain([keys]) {
+        let client = client([url_with_rules(node, &rules)]);
+        assert_says(refusal(&client).await, &cause);
         client.shutdown().await;
-        node.run(&["DEL", NAME]);
     }
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn an_acl_that_lacks_a_needed_rule_fails_at_once() {
     a_short_acl_is_a_refusal(&Node::start(Spec::new())).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn first_contact_names_commands_that_were_renamed_away() {
+    for (commands, missing) in [
+        (&["EVAL"][..], "+eval"),
+        (&["EVALSHA"], "+evalsha"),
+        (&["EVAL", "EVALSHA"], "+eval +evalsha"),
+        (&["HSCAN", "UNLINK"], "+hscan +unlink"),
+    ] {
+        let renamed = commands.iter().flat_map(|command| ["--rename-command", command, ""]);
+        let node = Node::start(Spec::new().args(renamed));
+        assert_says(refusal(&client([node.url()])).await, &format!("needs: {missing};"));
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -72,7 +85,6 @@ async fn locking_works_where_info_config_wait_and_channels_are_denied() {
     let blind = client(&urls);
     workout::everything(&blind, &client(&urls)).await;
     for node in blind.status().await.nodes() {
-        assert_says(node.warnings().concat(), "denies INFO");
         assert_eq!(node.version(), None);
     }
     nodes[0].flush();
@@ -87,17 +99,18 @@ async fn locking_works_where_info_hello_and_config_are_unknown() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_marker_without_a_run_id_adopts_the_first_that_it_is_shown() {
-    let node = Node::start(Spec::new());
-    ready_at_once(builder([url_with_rules(&node, "-info")])).await;
-    assert_eq!(header(&node)[4], "-");
-    let sighted = ready_at_once(builder([node.url()])).await;
-    assert_eq!(header(&node)[4], node.info("run_id").unwrap());
-    node.restart_with_data();
-    harness::eventually_async("it sits out", async || {
-        states(&sighted).await == [NodeState::Quarantined]
-    })
-    .await;
+async fn clients_with_and_without_info_share_a_node_and_each_notices_its_restart() {
+    let user = "--user app on >pw ~* &* +@all -info".split(' ');
+    let node = Node::start(Spec::new().args(user));
+    let urls = [format!("redis://app:pw@{}", node.address()), node.url()];
+    for (first, second) in [(0, 1), (1, 0)] {
+        let first = client([&urls[first]]);
+        first.force_init().await.unwrap();
+        first.shutdown().await;
+        assert_eq!(states(&client([&urls[second]])).await, [NodeState::Serving]);
+        node.restart_with_data();
+        assert_eq!(states(&client([&urls[second]])).await, [NodeState::Quarantined]);
+    }
 }
 
 fn guarded(password: &str) -> Spec {
@@ -117,7 +130,7 @@ async fn a_wrong_missing_or_needless_password_fails_at_once() {
     ] {
         assert_says(refusal(&client([url])).await, cause);
     }
-    assert!(!is_busy(&client([url(":p%40ss%2C%20%2F%23word@", 0)]), NAME).await);
+    assert!(!is_busy(&connect([url(":p%40ss%2C%20%2F%23word@", 0)]).await, NAME).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,6 +155,7 @@ async fn print_everything(url: &str) {
         Err(error) => return println!("{error} {error:?}"),
     };
     let (mutex, owner) = (client.mutex(NAME), client.owner());
+    println!("{:?}", client.init().await);
     println!("{client:#?} {mutex:?} {owner:?} {:?}", client.rwlock(NAME));
     println!("{:?} {:?}", client.status().await, client.inspect(NAME).await);
     match mutex.try_lock().await {

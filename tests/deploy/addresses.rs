@@ -9,7 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 async fn every_form_of_address_reaches_the_same_lock() {
     let node = Node::start(Spec::new().args(["--bind", "127.0.0.1", "::1"]));
     let (port, socket) = (node.port(), node.unix_socket().display().to_string());
-    let _guard = lock(&client([node.url()])).await;
+    let _guard = lock(&connect([node.url()]).await).await;
     for (url, address) in [
         (format!("redis://[::1]:{port}"), format!("[::1]:{port}")),
         (format!("redis://localhost:{port}"), format!("localhost:{port}")),
@@ -26,7 +26,7 @@ async fn every_form_of_address_reaches_the_same_lock() {
 async fn a_database_number_keeps_locks_apart_also_after_a_reconnect() {
     let nodes = Nodes::of(1);
     let route = nodes.route();
-    let third = client([format!("{}/3", route[0].url())]);
+    let third = connect([format!("{}/3", route[0].url())]).await;
     let guard = lock(&third).await;
     route[0].disconnect();
     until_settled(&third).await;
@@ -35,7 +35,7 @@ async fn a_database_number_keeps_locks_apart_also_after_a_reconnect() {
     assert!(
         is_busy(&client([format!("unix://{}?db=3", nodes[0].unix_socket().display())]), NAME).await
     );
-    assert!(!is_busy(&client(nodes.urls()), NAME).await);
+    assert!(!is_busy(&connect(nodes.urls()).await, NAME).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -84,7 +84,7 @@ async fn a_host_name_is_resolved_anew_on_reconnect() {
         .exec(&mut successor_admin)
         .unwrap();
     point_at("::1", 2);
-    old.run(&["CLIENT", "KILL", "TYPE", "pubsub"]);
+    ["normal", "pubsub"].iter().for_each(|kind| old.run(&["CLIENT", "KILL", "TYPE", kind]));
     child.send("settle");
     child.expect("settled");
     assert_eq!(redis::cmd("EXISTS").arg(MARKER).query(&mut successor_admin), Ok(1));

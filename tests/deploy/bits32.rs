@@ -1,7 +1,7 @@
 //! A server whose C `long` has 32 bits, as on armhf and i386.
 
 use crate::support::*;
-use crate::workout;
+use crate::{upgrade, workout};
 use harness::{Nodes, Server, Spec};
 use redfence::Lease;
 use std::time::Instant;
@@ -26,9 +26,6 @@ async fn other_servers_of_32_bits_do_everything_and_sit_out_a_quarantine() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn other_servers_of_32_bits_find_their_highest_mark() {
-    let node = harness::Node::start(Spec::new().server(Server::Bits32));
-    let high = 0x001f_fedc_ba98_7654;
-    crate::floors::bytes_for_a_floor(&node, &[(0, high - 1), (1, high), (2, 1 << 53)]).await;
-    assert_eq!(header(&node)[8], (high + 1).to_string());
+async fn other_servers_of_32_bits_are_converted_with_tokens_in_order() {
+    upgrade::opens_whole(Spec::new().server(Server::Bits32)).await;
 }

@@ -1,7 +1,81 @@
-//! Clocks that break the assumptions are reported, and sound ones are not.
+//! No clock of a node gives a second holder. Odd ones are reported, and sound ones are not.
 
+use crate::every_kind::{Holds, cut_off, kept_out};
 use crate::support::*;
-use harness::{Nodes, Spec, eventually_async};
+use harness::{Node, Nodes, Spec, eventually_async};
+use redfence::Lease;
+use std::time::{Duration, Instant};
+
+pub const HOUR_MS: i64 = 3_600_000;
+
+pub async fn movable(count: usize, max_ttl: Duration) -> Nodes {
+    initialised(Nodes::with(vec![Spec::new().movable_clock(); count]), max_ttl).await
+}
+
+pub fn step(nodes: &[Node], offset_ms: i64) {
+    nodes.iter().for_each(|node| node.set_clock_offset_ms(offset_ms));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_hold_survives_a_step_of_all_clocks_either_way() {
+    let nodes = movable(3, LONG).await;
+    let holds = Holds::take(&client(nodes.urls()), Lease::fixed(LONG)).await;
+    for offset in [61_000, 365 * 24 * HOUR_MS, -HOUR_MS] {
+        step(&nodes, offset);
+        kept_out(&client(nodes.urls())).await;
+        holds.extend(LONG).await;
+    }
+    holds.release().await;
+    until_clean(&nodes).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_hold_with_a_bare_majority_survives_a_step_of_one_of_its_clocks() {
+    let nodes = movable(3, LONG).await;
+    let route = nodes.route();
+    route[2].cut();
+    let holds = Holds::take(&client(route.urls()), Lease::fixed(LONG)).await;
+    step(&nodes[..1], 61_000);
+    kept_out(&client(nodes.urls())).await;
+    holds.extend(LONG).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_is_cut_off_is_followed_only_after_its_lease_whichever_way_the_clocks_step() {
+    for offset in [HOUR_MS, -HOUR_MS] {
+        let nodes = movable(3, SHORT).await;
+        let rival = ready(builder(nodes.urls()).max_ttl(SHORT)).await;
+        let (holds, _route) = cut_off(&nodes, SHORT).await;
+        step(&nodes, offset);
+        holds.are_followed_by(&rival).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_is_cut_off_is_followed_only_after_its_lease_on_fast_clocks() {
+    // Chrony's limit, and a rate whose overlap no loaded machine would hide.
+    for rate in [1.083, 4.0] {
+        let nodes = initialised(Nodes::with(vec![Spec::new().clock_rate(rate); 3]), SHORT).await;
+        let rival = ready(builder(nodes.urls()).max_ttl(SHORT)).await;
+        cut_off(&nodes, SHORT).await.0.are_followed_by(&rival).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_quarantine_lasts_in_full_although_the_clock_is_stepped_after_the_restart() {
+    let nodes = movable(3, SHORT).await;
+    let (holds, _route) = cut_off(&nodes, SHORT).await;
+    let restarted = Instant::now();
+    nodes[..2].iter().for_each(Node::restart_empty);
+    let rival = builder(nodes.urls()).max_ttl(SHORT).build().unwrap();
+    rival.status().await;
+    step(&nodes, HOUR_MS);
+    let serves = async {
+        eventually_async("a quorum serves", async || rival.status().await.has_quorum()).await;
+        assert!(restarted.elapsed() >= SHORT);
+    };
+    tokio::join!(holds.are_followed_by(&rival), serves);
+}
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_leap_either_way_is_a_warning() {

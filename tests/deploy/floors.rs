@@ -1,15 +1,12 @@
-//! A node that forgot its marks gets its floor from the other nodes, whatever its clock says.
+//! A node that forgot its token counters gets its floor from the other nodes, whatever its clock says.
 
+use crate::clocks::{HOUR_MS, movable, step};
 use crate::support::*;
-use harness::{Node, Nodes, Port, Spec, eventually, eventually_async};
-use redfence::{Client, ClientBuilder, Lease, NodeState};
+use harness::{Node, Nodes, Port, Spec, eventually};
+use redfence::{ClientBuilder, Lease};
 
 const DAY_MS: i64 = 86_400_000;
 const DAY_MICROS: u64 = 86_400_000_000;
-
-fn movable(count: usize) -> Nodes {
-    Nodes::with(vec![Spec::new().movable_clock(); count])
-}
 
 fn brief(urls: impl IntoIterator<Item: AsRef<str>>) -> ClientBuilder {
     builder(urls).max_ttl(SECOND).lease(Lease::fixed(SECOND))
@@ -23,10 +20,6 @@ async fn token(urls: impl IntoIterator<Item: AsRef<str>>) -> u64 {
     token
 }
 
-fn floor(node: &Node) -> u64 {
-    header(node).get(8).map_or(0, |floor| floor.parse().unwrap())
-}
-
 async fn restart(nodes: &Nodes, node: usize, offset_ms: i64) {
     nodes[node].set_clock_offset_ms(offset_ms);
     nodes[node].restart_empty();
@@ -35,7 +28,7 @@ async fn restart(nodes: &Nodes, node: usize, offset_ms: i64) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn tokens_from_clocks_a_day_ahead_survive_a_rolling_restart_with_the_clocks_set_right() {
-    let nodes = movable(3);
+    let nodes = movable(3, SECOND).await;
     nodes.iter().for_each(|node| node.set_clock_offset_ms(DAY_MS));
     let ahead = token(nodes.urls()).await;
     // With no lock in between, the last node has only the floors of the others to go by.
@@ -46,22 +39,22 @@ async fn tokens_from_clocks_a_day_ahead_survive_a_rolling_restart_with_the_clock
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn one_clock_a_day_ahead_moves_no_token_at_a_founding_or_a_return() {
-    let (nodes, dead) = (movable(3), Port::reserve());
+async fn one_clock_a_day_ahead_moves_no_token_at_an_init_or_a_return() {
+    let (nodes, dead) = (Nodes::with(vec![Spec::new().movable_clock(); 3]), Port::reserve());
     nodes[0].set_clock_offset_ms(DAY_MS);
-    let founded = token(nodes.urls()).await;
+    ready_at_once(brief(nodes.urls())).await.shutdown().await;
+    let first = token(nodes.urls()).await;
     restart(&nodes, 0, DAY_MS).await;
     let returned = token([nodes[0].url(), nodes[1].url(), dead.url()]).await;
-    assert!(founded < returned && returned < time(&nodes[1]) + DAY_MICROS / 2);
+    assert!(first < returned && returned < time(&nodes[1]) + DAY_MICROS / 2);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_token_that_only_a_quorum_saw_survives_the_loss_of_two_of_its_three_nodes() {
-    let (nodes, dead) = (movable(5), [Port::reserve(), Port::reserve()]);
+    let (nodes, dead) = (movable(5, SECOND).await, [Port::reserve(), Port::reserve()]);
     let with_dead = |live: &[Node]| -> Vec<_> {
         live.iter().map(Node::url).chain(dead.iter().map(Port::url)).collect()
     };
-    ready_at_once(brief(nodes.urls())).await.shutdown().await;
     nodes[..3].iter().for_each(|node| node.set_clock_offset_ms(DAY_MS));
     let ahead = token(with_dead(&nodes[..3])).await;
     nodes[1].set_clock_offset_ms(0);
@@ -73,7 +66,7 @@ async fn a_token_that_only_a_quorum_saw_survives_the_loss_of_two_of_its_three_no
 #[tokio::test(flavor = "multi_thread")]
 async fn a_clock_past_2255_costs_the_node_its_vote_only_until_it_is_set_right() {
     let far = 300 * 365 * DAY_MS;
-    let nodes = movable(1);
+    let nodes = movable(1, SECOND).await;
     let client = ready_at_once(brief(nodes.urls())).await;
     let before = token(nodes.urls()).await;
     for restarts in [false, true] {
@@ -89,14 +82,13 @@ async fn a_clock_past_2255_costs_the_node_its_vote_only_until_it_is_set_right() 
     }
 }
 
-/// The release let such a clock into the marks of the node.
 #[tokio::test(flavor = "multi_thread")]
-async fn a_mark_beyond_all_tokens_spreads_to_no_other_node() {
+async fn a_counter_beyond_all_tokens_spreads_to_no_other_node() {
     let nodes = Nodes::of(3);
     let route = nodes.route();
     let client = ready_at_once(brief(route.urls())).await;
-    // The mark of the name `foobar`.
-    nodes[0].run(&["BITFIELD", MARKER, "SET", "i64", "130304", "9107199254740992"]);
+    // 1780 is the slot of the name `foobar`.
+    nodes[0].run(&["HSET", MARKER, "1780", "9107199254740992", "top", "9107199254740992"]);
     route[2].delay(ms(50));
     nodes[1].flush();
     until_settled(&client).await;
@@ -105,13 +97,11 @@ async fn a_mark_beyond_all_tokens_spreads_to_no_other_node() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_node_returns_although_too_few_others_serve() {
-    // The number of nodes, of those that are down, and of those that lose their data.
-    for (count, down, lost) in [(1, 0, 1), (2, 0, 1), (2, 0, 2), (3, 1, 1), (3, 0, 2)] {
+async fn a_majority_that_lost_its_data_returns_once_all_answer() {
+    for (count, lost) in [(1, 1), (2, 1), (2, 2), (3, 2), (4, 2)] {
         let nodes = Nodes::of(count);
         let client = ready_at_once(brief(nodes.urls())).await;
         let before = token(nodes.urls()).await;
-        nodes[count - down..].iter().for_each(Node::kill);
         nodes[..lost].iter().for_each(Node::restart_empty);
         assert!(u64::from(lock(&client).await.token()) > before);
     }
@@ -126,98 +116,50 @@ async fn a_hung_node_delays_no_return_that_has_its_witnesses() {
         nodes[0].restart_empty();
         client
     };
-    eventually("the node has a floor", || floor(&nodes[0]) > 0).await;
+    eventually("the node serves", || field(&nodes[0], "state").as_deref() == Some("serving")).await;
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_client_that_reaches_no_quorum_gives_no_floor() {
-    let (nodes, dead) = (Nodes::of(3), [Port::reserve(), Port::reserve()]);
-    ready_at_once(brief(nodes.urls())).await.shutdown().await;
-    nodes[0].flush();
-    let lonely = brief([nodes[0].url(), dead[0].url(), dead[1].url()]).build().unwrap();
-    eventually_async("it says what the node waits for", async || {
-        lonely.status().await.nodes()[0].problem().unwrap().contains("the latest token")
-    })
-    .await;
-    assert_eq!(floor(&nodes[0]), 0);
-    ready_at_once(brief(nodes.urls())).await;
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_quarantine_that_the_release_ended_gets_its_floor_at_the_first_look() {
-    let nodes = movable(3);
-    nodes[1..].iter().for_each(|node| node.set_clock_offset_ms(DAY_MS));
-    let ahead = token(nodes.urls()).await;
-    nodes[0].flush();
-    let run_id = nodes[0].info("run_id").unwrap();
-    let ended = format!("redfence 1 00c0ffee00c0ffee recovering {run_id} 1700000000000000 9 9 0 -");
-    write_header(&nodes[0], &ended);
-    ready_at_once(brief(nodes.urls())).await;
-    assert!(floor(&nodes[0]) > ahead);
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn few_of_many_clients_read_the_marks() {
-    let log = ["--slowlog-log-slower-than", "0", "--slowlog-max-len", "100000"];
-    let nodes = Nodes::with([Spec::new(), Spec::new(), Spec::new().args(log)]);
-    let mut clients: Vec<Client> = Vec::new();
-    for _ in 0..40 {
-        clients.push(ready(brief(nodes.urls())).await);
-    }
+async fn a_node_guesses_no_floor_while_the_only_witness_of_a_token_is_out_of_reach() {
+    let (nodes, dead) = (movable(3, SECOND).await, Port::reserve());
+    step(&nodes[..2], HOUR_MS);
+    let ahead = token([nodes[0].url(), nodes[1].url(), dead.url()]).await;
+    nodes[1].pause();
+    nodes[0].set_clock_offset_ms(0);
     nodes[0].restart_empty();
-    for client in &clients {
-        eventually_async("the node serves", async || states(client).await[0] == NodeState::Serving)
-            .await;
-    }
-    let log: redis::Value = nodes[2].cmd(&["SLOWLOG", "GET", "100000"]);
-    let readings = format!("{log:?}").matches("\"marks\"").count();
-    assert!((1..=10).contains(&readings), "{readings}");
-}
+    let client = brief(nodes.urls()).node_timeout(SECOND).build().unwrap();
+    let error = client.mutex(NAME).lock_timeout(3 * SECOND).await.unwrap_err();
+    assert_says(&error, "needs a majority of other members");
+    assert_says(&error, "redfence init --force");
 
-/// Leaves the node without a floor, as the release does when it ends a quarantine of two seconds.
-fn end_quarantine_as_the_release(node: &Node, born: u64) {
-    let run_id = node.info("run_id").unwrap();
-    let rest = format!("{run_id} {born} 2000000 2000000 0 -");
-    write_header(node, &format!("redfence 1 00c0ffee00c0ffee recovering {rest}"));
+    nodes[1].resume();
+    until_settled(&client).await;
+    assert!(token([nodes[0].url(), dead.url(), nodes[2].url()]).await > ahead);
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_quarantine_that_the_release_ended_gets_its_floor_although_the_clock_was_set_back() {
-    let nodes = Nodes::of(3);
-    ready_at_once(brief(nodes.urls())).await.shutdown().await;
-    nodes[2].kill();
-    let before = time(&nodes[0]);
-    end_quarantine_as_the_release(&nodes[0], before + DAY_MICROS);
-    let client = brief(nodes.urls()).build().unwrap();
-    client.status().await;
-    eventually("the node has a floor", || floor(&nodes[0]) > 0).await;
-    let born: u64 = header(&nodes[0])[5].parse().unwrap();
-    assert!(born >= before - 2_000_000, "a longer quarantine is credited only what was served");
+async fn a_take_and_a_handover_offer_more_than_a_counter_that_is_ahead() {
+    let (nodes, ahead) = (set_of(1).await, 1_u64 << 52);
+    let (a, b) = (client(nodes.urls()), client(nodes.urls()));
+    let set_counter = |to: u64| nodes[0].run(&["HSET", MARKER, "1780", &to.to_string()]);
+    set_counter(ahead);
+    let first = take(&a.mutex("foobar")).await;
+    assert_eq!(u64::from(first.token()), ahead + 1);
+    set_counter(ahead + 10);
+    let next = waiter(&b, "foobar");
+    until_queued(&a, "foobar", 1).await;
+    first.release().await.unwrap();
+    assert!(u64::from(served(next).await.token()) > ahead + 10);
 }
 
-/// Has a node with these marks get its floor, and returns how many bytes it sent meanwhile.
-pub async fn bytes_for_a_floor(node: &Node, marks: &[(usize, u64)]) -> u64 {
-    ready_at_once(brief([node.url()])).await.shutdown().await;
-    for (slot, mark) in marks {
-        let (at, mark) = ((2048 + 8 * slot) * 8, *mark as i64);
-        node.run(&["BITFIELD", MARKER, "SET", "i64", &at.to_string(), &mark.to_string()]);
-    }
-    end_quarantine_as_the_release(node, time(node) - DAY_MICROS);
-    let sent = || node.info("total_net_output_bytes").unwrap().parse::<u64>().unwrap();
-    let before = sent();
-    ready_at_once(brief([node.url()])).await.shutdown().await;
-    sent() - before
-}
-
-/// A long reply would hold up the renewals behind it on a slow link.
-#[tokio::test(flavor = "multi_thread")]
-async fn a_node_finds_its_highest_mark_itself_and_sends_little() {
-    let high = 0x001f_fedc_ba98_7654;
-    let others = [(1, high - 1), (2, (1 << 53) - 1), (3, 1 << 53), (4, u64::MAX), (9000, 1 << 52)];
-    for slot in [0, 63, 64, 16_383] {
-        let node = Node::start(Spec::new());
-        let sent = bytes_for_a_floor(&node, &[&others[..], &[(slot, high)]].concat()).await;
-        assert_eq!(floor(&node), high + 1);
-        assert!(sent < 100_000, "{sent} bytes, which is more than its INFO takes");
-    }
+#[tokio::test]
+async fn a_corrupt_counter_is_not_replaced_by_a_low_one_and_spoils_no_other_in_its_batch() {
+    let nodes = Nodes::of(1);
+    let client = warmed_up(nodes.urls()).await;
+    nodes[0].run(&["HSET", MARKER, "1780", &i64::MAX.to_string()]);
+    let (spoilt, sound) = (client.mutex("foobar"), client.mutex("sound"));
+    let (first, sound) = tokio::join!(spoilt.try_lock(), sound.try_lock());
+    assert!(u64::from(sound.unwrap().unwrap().token()) < time(&nodes[0]) + DAY_MICROS);
+    assert_says(first.unwrap_err(), "out of range");
+    assert_says(spoilt.try_lock().await.unwrap_err(), "out of range");
 }

@@ -1,13 +1,22 @@
 //! Who holds a lock, and taking it from one owner.
 
+use crate::every_kind::Kind;
 use crate::support::*;
-use harness::{Child, Node, Nodes, Spec, eventually_async};
+use harness::{Child, Node, Nodes, PATIENCE, Spec, eventually_async};
 use redfence::{Client, ErrorKind, Guard, Inspection, Lease, LockKind, LossReason};
 use std::time::SystemTime;
 
 /// An owner id as any client might have it.
 pub fn owner(number: u64) -> String {
     format!("rf:{number:020x}{number:012x}")
+}
+
+/// Writes the key and the record of an exclusive holder, as docs/format.md has them.
+pub fn plant(node: &Node, prefix: &str, name: &str, owner: &str) {
+    let (key, now) = (format!("{prefix}{name}"), time(node) / 1000);
+    let record = format!("{owner} 1 60000 {} 0 0 held x {now} 0 7 0   ", now + 60_000);
+    node.run(&["SET", &key, owner, "PX", "60000"]);
+    node.run(&["HSET", &format!("{prefix}{MARKER}"), &format!("@{key}"), &record]);
 }
 
 fn records(node: &Node) -> Vec<String> {
@@ -41,7 +50,7 @@ async fn a_holder_is_shown_with_its_host_process_label_lease_and_waiters() {
     let nodes = Nodes::of(3);
     let (before, label) = (SystemTime::now() - SECOND, "billing\n\u{1b}[2J é");
     let holder = labelled(&nodes, label).await;
-    let _guard = hold(&holder, Lease::fixed(LONG), &nodes).await;
+    let guard = hold(&holder, Lease::fixed(LONG), &nodes).await;
     let _waiter = waiter(&client(nodes.urls()), NAME);
     until_queued(&holder, NAME, 1).await;
 
@@ -54,7 +63,7 @@ async fn a_holder_is_shown_with_its_host_process_label_lease_and_waiters() {
     assert_eq!(found.version(), Some(env!("CARGO_PKG_VERSION")));
     assert!((before..SystemTime::now() + SECOND).contains(&found.client_started().unwrap()));
     assert!((LONG / 3..=LONG).contains(&found.time_left().unwrap()));
-    assert_eq!((found.token(), found.permit()), (None, None));
+    assert_eq!((found.token(), found.permit()), (Some(guard.token()), None));
     assert_eq!((seen.kind(), seen.waiters()), (Some(LockKind::Exclusive), 1));
     assert!(!format!("{found} {seen:?}").contains(char::is_control));
 }
@@ -70,7 +79,7 @@ async fn a_client_can_keep_its_host_and_process_to_itself() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_foreign_key_has_no_holder_and_a_minority_holds_nothing() {
-    let nodes = Nodes::of(3);
+    let nodes = set_of(3).await;
     nodes[0].run(&["SET", NAME, &owner(1)]);
     let seen = inspect(&nodes).await;
     assert_eq!((seen.kind(), seen.holders().len(), seen.time_left()), (None, 0, None));
@@ -82,9 +91,9 @@ async fn a_foreign_key_has_no_holder_and_a_minority_holds_nothing() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_record_that_is_missing_huge_or_no_record_costs_only_its_own_details() {
-    let nodes = Nodes::of(1);
+    let nodes = set_of(1).await;
     let (node, record) = (&nodes[0], format!("redfence:client:{:020x}", 1));
-    node.run(&["SET", NAME, &owner(1)]);
+    plant(node, "", NAME, &owner(1));
     let details = async || {
         let seen = inspect(&nodes).await;
         assert_eq!(seen.holders()[0].owner_id(), owner(1));
@@ -93,30 +102,47 @@ async fn a_record_that_is_missing_huge_or_no_record_costs_only_its_own_details()
     assert_eq!(details().await, (None, None));
     node.run(&["RPUSH", &record, "1"]);
     assert_eq!(details().await, (None, None));
-    node.run(&["SET", &record, "9\nhost\n7\n\n\nlabel"]);
-    assert_eq!(details().await, (None, None));
-    node.run(&["SET", &record, &format!("1\nhost\n7\n\n\n{}", "x".repeat(1 << 20))]);
+    node.run(&["DEL", &record]);
+    node.run(&["HSET", &record, "pid", "7", "label", &"x".repeat(1 << 20)]);
     assert_eq!(details().await, (Some(7), Some(256)));
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn of_a_crowd_of_readers_some_are_shown_all_are_counted_and_any_can_be_unlocked() {
-    let nodes = Nodes::of(1);
-    let (node, readers) = (&nodes[0], format!("redfence:readers:{NAME}"));
-    let ends = time(node) / 1000 + 60_000;
-    let mut words = vec!["ZADD".to_owned(), readers.clone(), "1".to_owned(), owner(9999)];
-    words.extend((0..3000).flat_map(|number| [(ends + number).to_string(), owner(number)]));
-    node.run(&words.iter().map(String::as_str).collect::<Vec<_>>());
-    node.run(&["SET", NAME, "rf:shared", "PX", "63000"]);
-
+    let nodes = set_of(1).await;
+    let (holder, mut readers) = (labelled(&nodes, "crowd").await, Vec::new());
+    // One after the other, since readers that ask together share an owner id.
+    for _ in 0..1100 {
+        readers.push(holder.rwlock(NAME).read().await.unwrap());
+    }
     let seen = inspect(&nodes).await;
-    assert_eq!((seen.holders().len(), seen.holder_count()), (1024, 3000));
+    assert_eq!((seen.holders().len(), seen.holder_count()), (1024, 1100));
     let operator = client(nodes.urls());
     let page = operator.list("").await.unwrap();
-    assert_eq!((page.locks()[0].holders().len(), page.locks()[0].holder_count()), (16, 3000));
-    assert!(!operator.force_unlock_if(NAME, owner(9999)).await.unwrap(), "that one has lapsed");
-    assert!(operator.force_unlock_if(NAME, owner(0)).await.unwrap());
-    assert_eq!(inspect(&nodes).await.holder_count(), 2999);
+    assert_eq!((page.locks()[0].holders().len(), page.locks()[0].holder_count()), (16, 1100));
+    assert!(!operator.force_unlock_if(NAME, owner(1)).await.unwrap());
+    assert!(operator.force_unlock_if(NAME, readers[1099].owner_id()).await.unwrap());
+    assert_eq!(inspect(&nodes).await.holder_count(), 1099);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_minimum_hold_of_any_kind_is_shown_and_can_be_unlocked_by_its_owner_id() {
+    let nodes = set_of(3).await;
+    let (holder, operator) = (labelled(&nodes, "job").await, client(nodes.urls()));
+    for kind in [Kind::Permit, Kind::Mutex, Kind::Reader, Kind::Leader] {
+        let guard =
+            kind.ask(&holder, Lease::default().min_hold(10 * LONG), PATIENCE).await.unwrap();
+        let (id, permit) = (guard.owner_id().to_owned(), guard.permit());
+        guard.release().await.unwrap();
+        catch_up(&holder, &nodes).await;
+        let seen = operator.inspect(kind.name()).await.unwrap();
+        let [found] = seen.holders() else { panic!("{seen:#?}") };
+        assert_eq!((found.owner_id(), found.permit(), found.is_min_hold()), (&*id, permit, true));
+        assert!(found.time_left().unwrap() > 9 * LONG && found.label() == Some("job"));
+        assert!(is_busy(&operator, &kind.name()).await);
+        assert!(operator.force_unlock_if(kind.name(), id).await.unwrap());
+        assert!(!is_busy(&operator, &kind.name()).await);
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -142,7 +168,7 @@ async fn force_unlock_if_spares_the_next_holder() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn force_unlock_if_changes_nothing_where_another_has_the_quorum() {
-    let nodes = Nodes::of(3);
+    let nodes = set_of(3).await;
     let operator = client(nodes.urls());
     let values = || nodes.iter().map(|node| node.get(NAME)).collect::<Vec<_>>();
     nodes[0].run(&["SET", NAME, &owner(1)]);
@@ -160,7 +186,7 @@ async fn force_unlock_if_changes_nothing_where_another_has_the_quorum() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn force_unlock_if_needs_an_owner_id_and_a_quorum() {
-    let nodes = Nodes::of(3);
+    let nodes = set_of(3).await;
     let operator = client(nodes.urls());
     for id in ["", "rf:shared", "theirs", &owner(1)[3..], &(owner(1) + "0")] {
         let error = operator.force_unlock_if(NAME, id).await.unwrap_err();
@@ -203,7 +229,7 @@ async fn an_operators_calls_register_nothing() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_killed_clients_record_and_view_lapse_ten_seconds_after_max_ttl() {
+async fn a_killed_clients_record_lapses_ten_seconds_after_max_ttl() {
     if let Some(url) = harness::child_argument() {
         let _guard = lock(&ready(builder([url]).max_ttl(SHORT)).await).await;
         println!("held");
@@ -213,9 +239,9 @@ async fn a_killed_clients_record_and_view_lapse_ten_seconds_after_max_ttl() {
     let mut child = Child::test(harness::this_test!(), &nodes[0].url());
     child.expect("held");
     let [record] = &records(&nodes[0])[..] else { panic!("{:?}", nodes[0].keys()) };
-    assert_eq!(nodes[0].get(record).unwrap().lines().nth(2), Some(&*child.id().to_string()));
+    assert_eq!(nodes[0].cmd::<u32>(&["HGET", record, "pid"]), child.id());
     child.kill();
-    for key in [record, "redfence:views"] {
+    for key in [record, "redfence:clients"] {
         assert!(ms(nodes[0].cmd(&["PTTL", key])) > SHORT, "{key} outlasts the longest lease");
     }
     nodes[0].set_clock_offset_ms((SHORT + 10 * SECOND).as_millis() as i64 + 1);
@@ -230,4 +256,31 @@ async fn a_connection_is_named_after_the_client_in_its_owner_ids_and_its_label()
     let name = format!(" name=redfence:{}:web%201%0A ", &nodes[0].get(NAME).unwrap()[3..23]);
     eventually_async(&name, async || nodes[0].cmd::<String>(&["CLIENT", "LIST"]).contains(&name))
         .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn clients_that_come_and_go_leave_a_bounded_list_and_nothing_else() {
+    let nodes = set_of(1).await;
+    for _ in 0..30 {
+        let client = client(nodes.urls());
+        lock(&client).await.release().await.unwrap();
+        client.shutdown().await;
+    }
+    harness::eventually("they are gone", || nodes[0].keys() == ["redfence:clients", MARKER]).await;
+    assert_eq!(nodes[0].cmd::<usize>(&["ZCARD", "redfence:clients"]), 8);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_locks_renews_its_record_while_an_onlooker_is_silent() {
+    let nodes = initialised(Nodes::of(1), SHORT).await;
+    let (worker, route) = (builder(nodes.urls()).max_ttl(SHORT).build().unwrap(), nodes.route());
+    let onlooker = builder(route.urls()).max_ttl(SHORT).build().unwrap();
+    onlooker.inspect(NAME).await.unwrap();
+    let (sent, guard) = (route[0].commands(), lock(&worker).await);
+    let record = format!("redfence:client:{}", &guard.owner_id()[3..23]);
+    for _ in 0..3 {
+        nodes[0].run(&["DEL", &record]);
+        harness::eventually("it is written again", || records(&nodes[0]) == [&*record]).await;
+    }
+    assert_eq!(route[0].commands(), sent);
 }

@@ -1,8 +1,9 @@
 //! Listing the locks that are held.
 
-use crate::holders::owner;
+use crate::crashes::multiply_records;
+use crate::holders::{self, owner};
 use crate::support::*;
-use harness::{Node, Nodes, Spec};
+use harness::{Node, Nodes};
 use redfence::{Client, ErrorKind, LockKind};
 
 /// The names on each page.
@@ -21,14 +22,7 @@ async fn names(client: &Client, name_prefix: &str) -> Vec<String> {
 }
 
 fn plant(nodes: &[Node], key: &str) {
-    nodes.iter().for_each(|node| node.run(&["SET", key, &owner(1), "PX", "60000"]));
-}
-
-/// Sets `count` keys, which are `start` and a number of seven digits.
-fn fill(node: &Node, start: &str, count: usize, value: &str) {
-    let script = "for i = 1, ARGV[2] do \
-        redis.call('SET', string.format('%s%07d', ARGV[1], i), ARGV[3]) end";
-    node.run(&["EVAL", script, "0", start, &count.to_string(), value]);
+    nodes.iter().for_each(|node| holders::plant(node, "", key, &owner(1)));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -40,15 +34,15 @@ async fn only_redfences_own_locks_that_a_quorum_has_are_listed() {
     until_queued(&holder, "a", 1).await;
     plant(&nodes[..1], "minority");
     plant(&nodes[1..], "quorum");
-    plant(&nodes, "other:redfence:x");
-    plant(&nodes, &"x".repeat(1025));
     for (index, node) in nodes.iter().enumerate() {
-        node.run(&["SET", "split", &owner(index as u64)]);
-        node.run(&["SET", "outvoted", &if index == 0 { owner(1) } else { "theirs".into() }]);
+        holders::plant(node, "", "split", &owner(index as u64));
+        node.run(&["SET", "outvoted", "theirs"]);
         node.run(&["SET", "text", "rf:theirs"]);
         node.run(&["RPUSH", "list", &owner(1)]);
         node.run(&["EVAL", "redis.call('SET', '\\255\\254', ARGV[1])", "0", &owner(1)]);
     }
+
+    plant(&nodes[..1], "outvoted");
 
     let page = client(nodes.urls()).list("").await.unwrap();
     let found =
@@ -67,9 +61,8 @@ async fn only_redfences_own_locks_that_a_quorum_has_are_listed() {
 async fn prefixes_are_text_and_no_patterns() {
     let nodes = Nodes::of(1);
     let all = ["*", "?x", "[a]", "\\", "\\*", "^", "a", "ax", "é"];
-    all.iter().for_each(|name| plant(&nodes, &format!("[p]*:{name}")));
-    ["p:a", "pp:a", "[p]x:a"].iter().for_each(|key| plant(&nodes, key));
-    let client = builder(nodes.urls()).key_prefix("[p]*:").build().unwrap();
+    let client = ready(builder(nodes.urls()).key_prefix("[p]*:")).await;
+    all.iter().for_each(|name| holders::plant(&nodes[0], "[p]*:", name, &owner(1)));
     for start in ["", "*", "?", "[", "[a]", "\\", "\\*", "a", "é", "none"] {
         let expected: Vec<_> = all.into_iter().filter(|name| name.starts_with(start)).collect();
         assert_eq!(names(&client, start).await, expected, "{start}");
@@ -81,28 +74,28 @@ async fn prefixes_are_text_and_no_patterns() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn pages_are_bounded_and_have_each_lock_once_in_order() {
-    let nodes = Nodes::of(3);
-    nodes[1..].iter().for_each(|node| fill(node, "job:", 2100, &owner(1)));
-    fill(&nodes[0], "job:0000", 70, &owner(2));
+    let nodes = set_of(3).await;
+    for (node, (name, copies)) in nodes.iter().zip([("job:0", 70), ("job", 2100), ("job", 2100)]) {
+        holders::plant(node, "", name, &owner(1));
+        multiply_records(node, copies);
+    }
     let pages = pages(&client(nodes.urls()), "job:").await;
     assert_eq!(pages.iter().map(Vec::len).collect::<Vec<_>>(), [1000, 1000, 100]);
     assert!(pages.concat().into_iter().eq((1..=2100).map(|number| format!("job:{number:07}"))));
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn other_keys_are_walked_in_small_steps_and_the_first_page_has_the_locks_among_them() {
-    let nodes = Nodes::of(1);
-    fill(&nodes[0], "cache:", 30_000, "theirs");
+async fn the_keys_of_other_applications_are_not_walked() {
+    let nodes = set_of(1).await;
+    nodes[0].run(&["SET", "cache:page", "theirs"]);
     ["a", "cache:lock", "z"].iter().for_each(|name| plant(&nodes, name));
     assert_eq!(pages(&client(nodes.urls()), "").await, [["a", "cache:lock", "z"]]);
-    let (steps, scripts) = (nodes[0].calls("scan"), nodes[0].calls("evalsha"));
-    assert!((25..=scripts + 1).contains(&steps), "{steps} steps in {scripts} scripts");
-    assert_eq!(nodes[0].calls("keys"), 0);
+    assert_eq!(nodes[0].calls("scan") + nodes[0].calls("keys"), 0);
 }
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_minority_may_be_down_or_blank_and_a_majority_may_not_be_down() {
-    let nodes = Nodes::start();
+    let nodes = set_of(5).await;
     plant(&nodes[2..], "held");
     plant(&nodes[3..], "unsure");
     nodes[0].kill();
@@ -112,27 +105,4 @@ async fn a_minority_may_be_down_or_blank_and_a_majority_may_not_be_down() {
     for start in ["", "none"] {
         assert_eq!(client.list(start).await.unwrap_err().kind(), ErrorKind::Unavailable);
     }
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn nodes_that_deny_scan_are_named_unless_a_quorum_allows_it() {
-    let nodes = Nodes::of(3);
-    let urls: Vec<_> = nodes.iter().map(|node| url_with_rules(node, "")).collect();
-    let client = connect(urls).await;
-    let guard = hold(&client, redfence::Lease::fixed(LONG), &nodes).await;
-    url_with_rules(&nodes[0], "-scan");
-    assert_eq!(names(&client, "").await, [NAME]);
-
-    url_with_rules(&nodes[1], "-scan");
-    let error = client.list("").await.unwrap_err();
-    assert_eq!(error.kind(), ErrorKind::Misconfigured);
-    assert_says(&error, &format!("{} denies SCAN", nodes[1].address()));
-    assert_says(&error, "+scan");
-    guard.extend(LONG).await.unwrap();
-}
-
-#[tokio::test(flavor = "multi_thread")]
-async fn a_node_without_scan_says_so() {
-    let node = Node::start(Spec::new().args(["--rename-command", "SCAN", ""]));
-    assert_says(client([node.url()]).list("").await.unwrap_err(), "does not run SCAN");
 }

@@ -5,29 +5,30 @@ mod support;
 
 mod access;
 mod addresses;
-mod agreement;
 #[cfg(all(target_os = "linux", target_arch = "x86_64"))]
 mod bits32;
 mod clocks;
-mod fast_paths;
+mod crashes;
+mod every_kind;
 mod floors;
 mod forgetting;
-mod format;
-mod founding;
 mod holders;
+mod init;
 mod listing;
+mod lists;
 mod membership;
 mod memory;
+mod neighbours;
 mod onlookers;
 mod operators;
 mod other_clients;
 mod other_servers;
-mod registration;
 mod restarts;
+mod returns;
 mod rolling;
 mod sick_nodes;
-mod stall;
 #[cfg(feature = "tls")]
 mod tls;
 mod topology;
+mod upgrade;
 mod workout;

@@ -1,23 +1,23 @@
-//! Changing the list of nodes under load, by the steps of docs/operations.md.
+//! Changing the members and `max_ttl` while locks are held and taken.
 
+use crate::clocks::HOUR_MS;
+use crate::every_kind::{Holds, kept_out};
 use crate::support::*;
-use harness::{Child, Nodes, Route, eventually, eventually_async, this_test};
-use redfence::ClientBuilder;
+use harness::{Child, Node, Nodes, Port, Spec, eventually, this_test};
+use redfence::{Client, ClientBuilder, ErrorKind, Lease};
 use std::fs::File;
 use std::io::Write;
 use std::time::Duration;
 use tempfile::NamedTempFile;
 
-/// A new node sits out this long, and a renewal may be late by two thirds of it.
+/// Each step of a change takes this long, and a renewal may be late by two thirds of it.
 const MAX_TTL: Duration = Duration::from_secs(3);
 const WORKERS: usize = 4;
-/// How many holds each process has beside each mix of old and new ones.
+/// How many holds each process has before and after each change.
 const TURNS: usize = 10;
-/// Keeps a node out of a client's fastest majority.
-const FAR: Duration = ms(20);
 
 fn settings(urls: impl IntoIterator<Item: AsRef<str>>) -> ClientBuilder {
-    builder(urls).max_ttl(MAX_TTL).require_agreement(true)
+    builder(urls).max_ttl(MAX_TTL)
 }
 
 /// Until its stdin ends, holds one lock throughout, and takes turns at another. It notes the
@@ -80,16 +80,6 @@ impl Fleet {
         .await;
     }
 
-    /// Waits for the gate with the new list, and then replaces one process after another.
-    async fn roll_out(&mut self, urls: &[String]) {
-        until_settled(&settings(urls).build().unwrap()).await;
-        for place in 0..WORKERS {
-            let successor = self.worker(urls);
-            stop(std::mem::replace(&mut self.workers[place], successor));
-            self.all_take_turns().await;
-        }
-    }
-
     fn finish(mut self) {
         self.workers.drain(..).for_each(stop);
         let notes = self.notes();
@@ -109,50 +99,117 @@ fn stop(mut worker: Child) {
     assert!(worker.wait().success(), "a process failed");
 }
 
-/// The `chosen` nodes, with those that are `far` slower than the rest.
-fn route(nodes: &Nodes, chosen: &[usize], far: &[usize]) -> Route {
-    let route = Route::to(chosen.iter().map(|node| nodes[*node].port()));
-    let links = route.iter().zip(chosen);
-    links.filter(|(_, node)| far.contains(node)).for_each(|(link, _)| link.delay(FAR));
-    route
+/// Fails unless exactly these nodes are the members, and all serve.
+async fn assert_members(urls: &[String]) {
+    let status = settings(urls).build().unwrap().status().await;
+    assert!(status.is_agreed() && status.serving() == urls.len(), "{status:#?}");
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn three_nodes_become_five_and_three_again() {
+async fn three_nodes_become_five_and_then_another_three_under_load() {
     if let Some(argument) = harness::child_argument() {
         return work(&argument).await;
     }
-    let nodes = Nodes::of(5);
-    // The fastest majorities of the two lists have no node in common.
-    let (three, five) = (route(&nodes, &[0, 1, 2], &[2]), route(&nodes, &[0, 1, 2, 3, 4], &[0, 1]));
-    let mut fleet = Fleet::start(this_test!(), &three.urls()).await;
-    fleet.roll_out(&five.urls()).await;
-
-    let operator = settings(nodes.urls()).build().unwrap();
-    assert!(!operator.status().await.is_agreed());
-    eventually_async("the old view has lapsed", async || {
-        tokio::time::sleep(ms(200)).await;
-        operator.status().await.is_agreed()
-    })
-    .await;
+    let nodes = Nodes::with(vec![Spec::new().movable_clock(); 6]);
+    // Each new node is further behind, so no clock keeps the tokens in order.
+    nodes.iter().zip(0..).for_each(|(node, hours)| node.set_clock_offset_ms(-hours * HOUR_MS));
+    let urls = nodes.urls();
+    ready_at_once(settings(&urls[..3])).await.shutdown().await;
+    let fleet = Fleet::start(this_test!(), &urls).await;
+    let operator = settings(&urls).build().unwrap();
+    let holds = Holds::take(&operator, Lease::renewing(MAX_TTL)).await;
+    for members in [&urls[..5], &urls[3..]] {
+        operator.reconfigure(members).await.unwrap();
+        assert_members(members).await;
+        fleet.all_take_turns().await;
+    }
+    nodes[..3].iter().for_each(Node::kill);
     fleet.all_take_turns().await;
-
-    fleet.roll_out(&three.urls()).await;
-    nodes[3..].iter().for_each(|node| node.kill());
-    fleet.all_take_turns().await;
+    kept_out(&settings(&urls[3..]).build().unwrap()).await;
+    holds.release().await;
     fleet.finish();
 }
 
+/// `count` nodes, of which the first three are a set, and a client that lists them all.
+async fn three_of(count: usize) -> (Nodes, Client) {
+    let nodes = Nodes::of(count);
+    ready_at_once(settings(&nodes.urls()[..3])).await.shutdown().await;
+    let client = settings(nodes.urls()).build().unwrap();
+    (nodes, client)
+}
+
 #[tokio::test(flavor = "multi_thread")]
-async fn a_node_is_replaced_while_it_still_runs() {
-    if let Some(argument) = harness::child_argument() {
-        return work(&argument).await;
+async fn a_dead_member_is_replaced_under_holds_that_have_a_bare_majority() {
+    let (nodes, client) = three_of(4).await;
+    nodes[0].kill();
+    let holds = Holds::take(&client, Lease::renewing(MAX_TTL)).await;
+    client.reconfigure(&nodes.urls()[1..]).await.unwrap();
+    assert_members(&nodes.urls()[1..]).await;
+    nodes[1].kill();
+    holds.extend(MAX_TTL).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reconfigure_that_is_interrupted_is_finished_by_running_it_again() {
+    let (nodes, holder) = three_of(4).await;
+    let (holds, urls) = (Holds::take(&holder, Lease::renewing(MAX_TTL)).await, nodes.urls());
+    for step in ["adding", "waiting"] {
+        let (operator, reached) = (settings(&urls).build().unwrap(), tokio::sync::Notify::new());
+        let progress = |text: &str| _ = text.starts_with(step).then(|| reached.notify_one());
+        tokio::select! {
+            outcome = operator.reconfigure_with_progress(&urls, progress) => panic!("{outcome:?}"),
+            () = reached.notified() => {}
+        }
     }
-    let nodes = Nodes::of(4);
-    let (old, new) = (route(&nodes, &[0, 1, 2], &[1]), route(&nodes, &[0, 1, 3], &[0]));
-    let mut fleet = Fleet::start(this_test!(), &old.urls()).await;
-    fleet.roll_out(&new.urls()).await;
-    nodes[2].kill();
-    fleet.all_take_turns().await;
-    fleet.finish();
+    settings(&urls).build().unwrap().reconfigure(&urls).await.unwrap();
+    assert_members(&urls).await;
+    holds.release().await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn of_two_reconfigures_at_once_one_wins() {
+    let (nodes, one) = three_of(5).await;
+    let (urls, other) = (nodes.urls(), settings(nodes.urls()).build().unwrap());
+    let targets = [3, 4].map(|added| [&urls[..3], &urls[added..=added]].concat());
+    match tokio::join!(one.reconfigure(&targets[0]), other.reconfigure(&targets[1])) {
+        (Ok(()), Err(_)) => assert_members(&targets[0]).await,
+        (Err(_), Ok(())) => assert_members(&targets[1]).await,
+        outcomes => panic!("{outcomes:?}"),
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_lower_max_ttl_shortens_quarantines_only_once_the_longer_leases_are_over() {
+    let nodes = initialised(Nodes::of(3), MAX_TTL).await;
+    let (holds, _route) = crate::every_kind::cut_off(&nodes, MAX_TTL).await;
+    let operator = builder(nodes.urls()).max_ttl(SECOND).build().unwrap();
+    operator.reconfigure(nodes.urls()).await.unwrap();
+    assert!(holds.0.iter().all(|(_, guard)| !guard.is_held()));
+    assert!(operator.status().await.is_agreed());
+    nodes[0].restart_empty();
+    assert!(operator.status().await.nodes()[0].quarantine_left() < Some(2 * SECOND));
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reconfigure_to_a_node_that_is_dead_or_of_another_set_changes_nothing() {
+    let (nodes, other, dead) = (three_of(3).await.0, set_of(3).await, Port::reserve());
+    for (url, kind) in
+        [(dead.url(), ErrorKind::Unavailable), (other[0].url(), ErrorKind::Misconfigured)]
+    {
+        let urls = [nodes.urls(), vec![url]].concat();
+        let error = settings(&urls).build().unwrap().reconfigure(&urls).await.unwrap_err();
+        assert_eq!(error.kind(), kind, "{error}");
+        assert_members(&nodes.urls()).await;
+    }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_client_that_lists_only_removed_nodes_gets_no_lock() {
+    let nodes = Nodes::of(2);
+    let brief = |nodes: &[Node]| builder(nodes.iter().map(Node::url)).max_ttl(SECOND);
+    let stale = ready_at_once(brief(&nodes[..1])).await;
+    brief(&nodes).build().unwrap().reconfigure([nodes[1].url()]).await.unwrap();
+    for client in [stale, brief(&nodes[..1]).build().unwrap()] {
+        assert_says(refusal(&client).await, &nodes[1].address());
+    }
 }

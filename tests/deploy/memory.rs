@@ -8,7 +8,7 @@ use std::ops::Range;
 /// Locks and releases each name, every 16th as a reader. Returns the node's memory afterwards,
 /// without the client's connection, whose buffers come and go.
 async fn memory_after(node: &Node, names: Range<u32>) -> i64 {
-    let client = client([node.url()]);
+    let client = connect([node.url()]).await;
     let cycle = async |number: u32| {
         let lock = client.rwlock(format!("order:{number}"));
         let guard = if number.is_multiple_of(16) { lock.read().await } else { lock.write().await };
@@ -31,12 +31,12 @@ fn used(node: &Node) -> i64 {
 }
 
 #[tokio::test]
-async fn twenty_thousand_more_names_take_no_more_memory() {
+async fn a_name_leaves_nothing_but_the_counter_of_its_slot() {
     let node = node();
-    let (blank, warm) = (used(&node), memory_after(&node, 0..2_000).await);
-    let after = memory_after(&node, 2_000..22_000).await;
-    // The smallest thing that Redis could keep for each name would take several times this.
-    assert!(after - warm < 100_000, "{warm} bytes grew to {after}");
+    let (blank, after) = (used(&node), memory_after(&node, 0..20_000).await);
+    let fields: Vec<String> = node.cmd(&["HKEYS", MARKER]);
+    let is_slot = |field: &&String| field.parse().is_ok_and(|slot: u32| slot < 16_384);
+    assert!(fields.iter().filter(|field| !is_slot(field)).count() <= 20);
     assert!(after - blank < 2_000_000, "{blank} bytes grew to {after}");
 }
 

@@ -1,7 +1,7 @@
 //! Clients that only look must not change what the others get.
 
 use crate::support::*;
-use harness::{Node, Nodes, eventually};
+use harness::{Node, Nodes};
 use redfence::NodeState;
 
 fn writes(node: &Node) -> Option<String> {
@@ -31,10 +31,10 @@ async fn inspect_writes_nothing_to_blank_nodes_then_or_later() {
     let nodes = Nodes::of(3);
     let onlooker = client(nodes.urls());
     assert!(!onlooker.inspect(NAME).await.unwrap().is_held());
-    let probes = nodes[0].calls("time");
-    eventually("it has probed again", || nodes[0].calls("time") >= probes + 2).await;
+    onlooker.status_read_only().await;
     assert!(nodes.iter().all(|node| node.keys().is_empty()));
-    assert!(!is_busy(&onlooker, NAME).await, "having looked, it still founds the nodes");
+    onlooker.init().await.expect("having looked, it can still start the nodes");
+    assert!(!is_busy(&onlooker, NAME).await);
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -48,14 +48,14 @@ async fn inspect_writes_nothing_to_a_node_that_serves_or_has_restarted() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_client_that_only_looked_at_a_loss_of_all_data_still_founds_nothing() {
+async fn a_client_that_only_looked_at_a_loss_of_all_data_still_waits() {
     let nodes = Nodes::of(1);
     ready_at_once(builder(nodes.urls())).await.shutdown().await;
     let onlooker = client(nodes.urls());
     onlooker.inspect(NAME).await.unwrap();
     nodes[0].flush();
     onlooker.inspect(NAME).await.unwrap();
-    assert_says(outage(&onlooker).await, "it restarted or lost its data");
+    assert_says(outage(&onlooker).await, "is in quarantine");
 }
 
 #[tokio::test(flavor = "multi_thread")]

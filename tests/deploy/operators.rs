@@ -1,5 +1,6 @@
 //! `status`, `inspect` and `force_unlock`.
 
+use crate::every_kind::{KINDS, cut_off};
 use crate::support::*;
 use harness::{Nodes, Spec, eventually_async};
 use redfence::{Client, ErrorKind, Holder, Lease, LossReason, NodeState};
@@ -9,6 +10,7 @@ use std::time::Duration;
 async fn status_gives_each_nodes_latency_version_and_clock_offset() {
     let nodes = Nodes::with([Spec::new(), Spec::new(), Spec::new().movable_clock()]);
     nodes[2].set_clock_offset_ms(-3_600_000);
+    let nodes = initialised(nodes, LONG).await;
     let (route, delay) = (nodes.route(), Duration::from_millis(50));
     route[1].delay(delay);
     let status = client(route.urls()).status().await;
@@ -74,7 +76,7 @@ async fn inspect_shows_the_holder_its_time_and_the_waiters_on_each_node() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_key_on_a_minority_is_shown_but_is_not_a_held_lock() {
-    let nodes = Nodes::of(3);
+    let nodes = set_of(3).await;
     nodes[0].run(&["SET", NAME, "theirs"]);
     let seen = client(nodes.urls()).inspect(NAME).await.unwrap();
     assert!(!seen.is_held());
@@ -102,7 +104,7 @@ async fn force_unlock_frees_a_writer_or_readers_and_the_next_token_is_larger() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn force_unlock_leaves_what_redfence_did_not_write() {
-    let nodes = Nodes::of(3);
+    let nodes = set_of(3).await;
     let operator = client(nodes.urls());
     for node in nodes.iter() {
         node.run(&["SET", "text", "theirs"]);
@@ -111,7 +113,7 @@ async fn force_unlock_leaves_what_redfence_did_not_write() {
     for name in ["text", "list", MARKER] {
         assert_eq!(operator.force_unlock(name).await.unwrap_err().kind(), ErrorKind::InvalidInput);
     }
-    assert!(nodes.iter().all(|node| node.keys() == ["list", "text"]));
+    assert!(nodes.iter().all(|node| node.keys() == ["list", MARKER, "text"]));
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -125,14 +127,16 @@ async fn without_a_quorum_inspect_and_force_unlock_say_so() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn force_unlock_works_on_nodes_in_quarantine() {
-    let nodes = Nodes::of(3);
-    let _guard = lock(&ready_at_once(builder(nodes.urls())).await).await;
-    until_held(&nodes, NAME).await;
+    let nodes = set_of(3).await;
+    let (_holds, _route) = cut_off(&nodes, LONG).await;
     nodes.iter().for_each(|node| node.restart_with_data());
     let operator = client(nodes.urls());
-    assert!(operator.inspect(NAME).await.unwrap().is_held());
-    assert!(operator.force_unlock(NAME).await.unwrap());
-    until_free(&nodes, NAME).await;
+    assert_eq!(states(&operator).await, [NodeState::Quarantined; 3]);
+    for name in KINDS.map(|kind| kind.name()) {
+        assert!(operator.inspect(&name).await.unwrap().is_held(), "{name}");
+        assert!(operator.force_unlock(&name).await.unwrap());
+        until_free(&nodes, &name).await;
+    }
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -1,7 +1,8 @@
 //! A fleet that moves over from another Redlock client, one service at a time.
 
 use crate::support::*;
-use harness::{Nodes, PATIENCE};
+use harness::{Node, Nodes, PATIENCE, Spec};
+use redfence::Lease;
 use rslock::LockManager;
 use std::time::Duration;
 
@@ -21,8 +22,7 @@ async fn a_lock_of_rslock_keeps_redfence_waiting_until_it_is_released() {
     assert!(is_busy(&ours, NAME).await);
     assert!(ours.rwlock(NAME).try_read().await.unwrap().is_none());
     let (guard, ()) = tokio::join!(lock(&ours), async {
-        let queue = format!("redfence:queue:{NAME}");
-        harness::eventually("redfence waits", || nodes[0].get(&queue).is_some()).await;
+        until_queued(&ours, NAME, 1).await;
         theirs.extend(&held, TTL).await.expect("the lock is still rslock's");
         theirs.unlock(&held).await;
     });
@@ -44,4 +44,23 @@ async fn a_writer_or_reader_of_redfence_keeps_rslock_out() {
         until_free(&nodes, NAME).await;
         theirs.unlock(&theirs.lock(NAME.as_bytes(), TTL).await.unwrap()).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_renewal_prolongs_only_its_own_key_and_never_shortens_it() {
+    let node = Node::start(Spec::new());
+    const HOUR: Duration = Duration::from_secs(3600);
+    let client = ready(builder([node.url()]).max_ttl(4 * HOUR).lease(Lease::fixed(HOUR))).await;
+    let hours_left = || node.cmd::<u64>(&["TTL", NAME]).div_ceil(HOUR.as_secs());
+    let guard = lock(&client).await;
+    guard.extend(2 * HOUR).await.unwrap();
+    assert_eq!(hours_left(), 2);
+
+    node.run(&["EXPIRE", NAME, &(4 * HOUR).as_secs().to_string()]);
+    guard.extend(3 * HOUR).await.unwrap();
+    assert_eq!(hours_left(), 4);
+
+    node.run(&["SET", NAME, "somebody else's", "EX", &HOUR.as_secs().to_string()]);
+    guard.extend(4 * HOUR).await.unwrap_err();
+    assert_eq!(hours_left(), 1);
 }

@@ -1,7 +1,7 @@
 //! Every supported server, alone and mixed.
 
 use crate::support::*;
-use crate::{access, fast_paths, workout};
+use crate::{access, sick_nodes, upgrade, workout};
 use harness::{Node, Nodes, Server, Spec};
 use redfence::NodeState;
 
@@ -53,9 +53,16 @@ async fn a_mixture() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn the_fast_paths_keep_their_promises_on_each() {
+async fn each_is_converted_and_keeps_its_holds_when_it_is_full() {
     for (server, _) in [REDIS_6, REDIS_7, REDIS_8, VALKEY] {
         println!("{server:?}");
-        fast_paths::keep_their_promises(&Node::start(Spec::new().server(server))).await;
+        upgrade::opens_whole(Spec::new().server(server)).await;
+        sick_nodes::full_nodes_grant_nothing_and_lose_nothing(Spec::new().server(server)).await;
     }
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn redis_6_2_has_no_vote_where_info_is_denied() {
+    let node = Node::start(Spec::new().server(Server::Redis6));
+    assert_says(refusal(&client([url_with_rules(&node, "-info")])).await, "allow +info");
 }

@@ -1,8 +1,10 @@
 //! A node that answers with errors is one failed vote with that cause, and comes back by itself.
 
+use crate::every_kind::{Holds, KINDS};
 use crate::support::*;
+use futures::future::join_all;
 use harness::{Node, Nodes, Port, Spec, eventually, eventually_async, eventually_blocking};
-use redfence::{Lease, NodeState};
+use redfence::{ErrorKind, Lease, NodeState};
 use std::io::Write;
 use std::net::TcpStream;
 use std::time::Duration;
@@ -26,9 +28,9 @@ async fn is_one_failed_vote<T>(
     }
     let _second = sicken(&nodes[1]);
     for client in [&connected, &newcomer] {
-        let error = outage(client).await.to_string();
-        let about_second = error.split_once(&nodes[1].address()).expect(&error).1;
-        assert_says(about_second, cause);
+        let error = outage(client).await;
+        let about_second = error.node_causes().iter().find(|it| it.address() == nodes[1].address());
+        assert_says(about_second.unwrap(), cause);
     }
     let (guard, ()) = tokio::join!(lock(&connected), async { nodes[..2].iter().for_each(cure) });
     until_held(nodes, NAME).await;
@@ -87,19 +89,35 @@ async fn out_of_memory() {
     is_one_failed_vote(nodes.urls(), &nodes, "OOM", sicken, cure).await;
 }
 
+fn fail_to_save(node: &Node) {
+    let (_, directory): (String, String) = node.cmd(&["CONFIG", "GET", "dir"]);
+    std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
+    set("save", "3600 1")(node);
+    node.run(&["BGSAVE"]);
+    eventually_blocking("saving fails", || node.info("rdb_last_bgsave_status").unwrap() != "ok");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_release_that_the_nodes_refuse_is_reported_and_arrives_once_they_are_well() {
+    let nodes = set_of(3).await;
+    let client = client(nodes.urls());
+    let holds = Holds::take(&client, Lease::fixed(LONG)).await;
+    catch_up(&client, &nodes).await;
+    nodes.iter().for_each(fail_to_save);
+    for (kind, guard) in holds.0 {
+        let error = promptly(guard.release()).await.expect_err(&kind.name());
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+        assert_says(&error, "MISCONF");
+        assert_says(&error, "stay taken");
+    }
+    nodes.iter().for_each(set("save", ""));
+    until_clean(&nodes).await;
+}
+
 #[tokio::test(flavor = "multi_thread")]
 async fn unable_to_save() {
     let nodes = Nodes::of(3);
-    let sicken = |node: &Node| {
-        let (_, directory): (String, String) = node.cmd(&["CONFIG", "GET", "dir"]);
-        std::fs::create_dir(format!("{directory}/dump.rdb")).unwrap();
-        set("save", "3600 1")(node);
-        node.run(&["BGSAVE"]);
-        eventually_blocking("saving fails", || {
-            node.info("rdb_last_bgsave_status").unwrap() != "ok"
-        });
-    };
-    is_one_failed_vote(nodes.urls(), &nodes, "MISCONF", sicken, set("save", "")).await;
+    is_one_failed_vote(nodes.urls(), &nodes, "MISCONF", fail_to_save, set("save", "")).await;
 }
 
 /// Where INFO is allowed, the node is reported as a replica instead.
@@ -125,7 +143,8 @@ async fn a_node_that_is_demoted_and_promoted_again_comes_back_after_a_quarantine
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_node_with_too_many_clients_is_an_outage_that_passes() {
-    let nodes = Nodes::of(1);
+    let nodes = set_of(1).await;
+    connect([format!("{}/1", nodes[0].url())]).await.shutdown().await;
     let login = url_with_rules(&nodes[0], "");
     let mut only = redis::Client::open(nodes[0].url()).unwrap().get_connection().unwrap();
     let mut allow = |count| redis::cmd("CONFIG").arg(&["SET", "maxclients", count]).exec(&mut only);
@@ -144,18 +163,44 @@ async fn a_node_with_too_many_clients_is_an_outage_that_passes() {
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn full_nodes_still_renew_and_release() {
-    let nodes = Nodes::of(3);
-    let client = ready_at_once(builder(nodes.urls())).await;
-    let guards = [lock(&client).await, client.rwlock("stock").read().await.unwrap()];
+pub async fn full_nodes_grant_nothing_and_lose_nothing(spec: Spec) {
+    let nodes = initialised(Nodes::with(vec![spec; 3]), LONG).await;
+    let (holder, rival) = (client(nodes.urls()), client(nodes.urls()));
+    let holds = Holds::take(&holder, Lease::fixed(LONG / 2)).await;
+    let queued = waiter(&rival, &KINDS[0].name());
+    until_queued(&holder, &KINDS[0].name(), 1).await;
     nodes.iter().for_each(set("maxmemory", "1"));
-    assert_eq!(client.status().await.serving(), 0);
-    for guard in guards {
-        guard.extend(Duration::from_secs(60)).await.unwrap();
-        guard.release().await.unwrap();
-    }
-    eventually("the keys are gone", || nodes.iter().all(|node| node.lock_keys() == [MARKER])).await;
+    assert_eq!(holder.status().await.serving(), 0);
+    holds.extend(LONG).await;
+    // The takes go out behind the releases, with which they may share a batch.
+    let takes = KINDS.map(|kind| kind.ask(&holder, Lease::default(), SECOND));
+    let (releases, takes) =
+        (holds.0.into_iter().map(|(_, guard)| guard.release()), join_all(takes));
+    let (releases, takes) = tokio::join!(biased; join_all(releases), takes);
+    releases.into_iter().for_each(Result::unwrap);
+    takes.into_iter().for_each(|refused| assert_says(refused.unwrap_err(), "OOM"));
+    eventually("no hold is left", || nodes.iter().all(|node| lease_fields(node).is_empty())).await;
+    assert!(!queued.is_finished());
+    nodes.iter().for_each(set("maxmemory", "0"));
+    assert!(served(queued).await.is_held());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn full_nodes_renew_and_release_every_kind_and_grant_none() {
+    full_nodes_grant_nothing_and_lose_nothing(Spec::new()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_holder_that_reconnects_to_full_nodes_keeps_its_locks() {
+    let nodes = set_of(3).await;
+    let route = nodes.route();
+    let holder = client(route.urls());
+    let holds = Holds::take(&holder, Lease::fixed(LONG)).await;
+    nodes.iter().for_each(set("maxmemory", "1"));
+    route.iter().for_each(|link| link.disconnect());
+    holder.status().await;
+    holds.extend(LONG).await;
+    holds.release().await;
 }
 
 #[tokio::test(flavor = "multi_thread")]

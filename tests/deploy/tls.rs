@@ -132,7 +132,7 @@ fn unusable_certificates_are_refused_when_the_client_is_built() {
 #[tokio::test]
 async fn a_program_that_chose_no_provider_connects_by_the_system_roots() {
     if let Ok(url) = std::env::var("REDFENCE_TEST_TLS_NODE") {
-        let token = lock(&client([url])).await.token();
+        let token = lock(&connect([url]).await).await.token();
         assert!(CryptoProvider::get_default().is_none(), "the program's choice was made for it");
         return println!("token {token}");
     }
@@ -207,6 +207,7 @@ async fn a_hold_survives_certificates_that_are_renewed_half_written_or_gone() {
     let site = Site::new();
     let client =
         ClientBuilder::from_settings(site.settings()).node_timeout(LONG / 4).build().unwrap();
+    client.init().await.unwrap();
     let guard = lock(&client).await;
     site.renew();
     until_renewed(&guard).await;
@@ -225,6 +226,7 @@ async fn a_provider_gives_locks_and_the_fence_their_renewed_certificates() {
     let provider = move |_| std::future::ready(read().map_err(Into::into));
     let client = builder([url(&site.port)]).tls_provider(provider.clone()).build().unwrap();
     let store = Store::new(url(&site.port)).unwrap().tls_provider(provider).unwrap();
+    client.init().await.unwrap();
     let guard = lock(&client).await;
     store.claim(NAME, guard.token()).await.unwrap();
     let stale = site.files.vouching_for(site.files.trusted_by(builder([url(&site.port)])));
@@ -265,6 +267,7 @@ fn a_client_certificate_that_rustls_refuses_is_named_with_the_way_to_remake_it()
     std::fs::write(site.files.path("advice"), "extendedKeyUsage=clientAuth").unwrap();
     site.files.openssl(&format!("{sign} -extfile advice"));
     let client = redfence::blocking::ClientBuilder::from_settings(site.settings()).build().unwrap();
+    client.init().unwrap();
     client.mutex(NAME).lock_timeout(LONG / 4).unwrap().release().unwrap();
 
     std::fs::write(site.files.path("client.key"), site.files.read("ca.key")).unwrap();

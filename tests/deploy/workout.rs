@@ -7,6 +7,7 @@ use std::time::Duration;
 
 /// Takes, renews, queues for and releases every kind of lock. `a` and `b` share their nodes.
 pub async fn everything(a: &Client, b: &Client) {
+    a.init().await.unwrap();
     exclusive(a, b).await;
     shared(a, b).await;
     several_and_reentrant(a, b).await;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use harness::{Node, eventually};
+use harness::{Node, Nodes, eventually};
 
-use super::{NAME, ms};
+use super::{LONG, NAME, builder, ms, ready_at_once};
 
 pub const MARKER: &str = "redfence:node";
 
@@ -34,14 +34,15 @@ pub fn time_to_live(node: &Node) -> Duration {
     ms(node.cmd::<i64>(&["PTTL", NAME]).try_into().expect("a key that expires"))
 }
 
-/// The words of the marker's header up to the seal, or none on a blank node.
-pub fn header(node: &Node) -> Vec<String> {
-    let text: String = node.cmd(&["GETRANGE", MARKER, "0", "1983"]);
-    text.split_whitespace().map(str::to_owned).collect()
+/// One field of the node's state.
+pub fn field(node: &Node, name: &str) -> Option<String> {
+    node.cmd(&["HGET", MARKER, name])
 }
 
-pub fn write_header(node: &Node, header: &str) {
-    node.run(&["SETRANGE", MARKER, "0", &format!("{header:2048}")]);
+/// The lease records in the node's hash, with the fields that index those of readers and permits.
+pub fn lease_fields(node: &Node) -> Vec<String> {
+    let fields: Vec<String> = node.cmd(&["HKEYS", MARKER]);
+    fields.into_iter().filter(|field| field.contains('@')).collect()
 }
 
 /// The node's clock, in microseconds.
@@ -55,4 +56,15 @@ pub fn url_with_rules(node: &Node, rules: &str) -> String {
     let command = format!("ACL SETUSER app on >pw ~* &* +@all {rules}");
     node.run(&command.split_whitespace().collect::<Vec<_>>());
     format!("redis://app:pw@{}", node.address())
+}
+
+/// Makes blank nodes a set with this `max_ttl`, and leaves no client running.
+pub async fn initialised(nodes: Nodes, max_ttl: Duration) -> Nodes {
+    ready_at_once(builder(nodes.urls()).max_ttl(max_ttl)).await.shutdown().await;
+    nodes
+}
+
+/// `count` nodes that serve, with the default `max_ttl`.
+pub async fn set_of(count: usize) -> Nodes {
+    initialised(Nodes::of(count), LONG).await
 }

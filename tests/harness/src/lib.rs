@@ -56,6 +56,7 @@
 //! route[0].cut_replies(); // commands run, replies are held
 //! route[0].heal(); // ends cuts and delays; what was held arrives late
 //! route[0].disconnect(); // closes the open connections; what was held is lost
+//! route[0].redirect(nodes[1].port()); // the same, and its address now leads to another server
 //! route[0].forget(); // the open connections go silent for ever, unclosed; new ones work
 //! route[1].delay(Duration::from_millis(30)); // added to each round trip; also `delay_each_way`
 //! let (sent, opened) = (route[2].commands(), route[2].connections());

@@ -4,7 +4,7 @@ use std::io;
 use std::net::Ipv4Addr;
 use std::ops::Deref;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::atomic::{AtomicU16, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -55,6 +55,8 @@ pub struct Link {
 
 #[derive(Debug, Default)]
 struct State {
+    /// The port to which new connections lead.
+    target: AtomicU16,
     requests: watch::Sender<Fault>,
     replies: watch::Sender<Fault>,
     /// Each change silences the connections that are open then.
@@ -73,7 +75,8 @@ struct Fault {
 impl Link {
     fn to(target: u16) -> Self {
         let (port, state) = (Port::reserve(), Arc::<State>::default());
-        let task = RUNTIME.spawn(accept(port.listen(), target, state.clone()));
+        state.target.store(target, Ordering::SeqCst);
+        let task = RUNTIME.spawn(accept(port.listen(), state.clone()));
         Self { port, state, task }
     }
 
@@ -121,6 +124,12 @@ impl Link {
         background::block_on(async move { state.open.lock().await.shutdown().await });
     }
 
+    /// Closes the open connections, and leads new ones to another port, as a failover does.
+    pub fn redirect(&self, port: u16) {
+        self.state.target.store(port, Ordering::SeqCst);
+        self.disconnect();
+    }
+
     /// Silences the open connections for ever, both ways, like a NAT that has forgotten them. Neither
     /// end hears the other hang up, and [`heal`](Self::heal) does not bring them back. New connections work.
     ///
@@ -149,12 +158,12 @@ impl Drop for Link {
     }
 }
 
-async fn accept(listener: TcpListener, target: u16, state: Arc<State>) {
+async fn accept(listener: TcpListener, state: Arc<State>) {
     while let Ok((client, _)) = listener.accept().await {
         state.connections.fetch_add(1, Ordering::SeqCst);
         let mut open = state.open.lock().await;
         while open.try_join_next().is_some() {}
-        open.spawn(carry(client, target, state.clone()));
+        open.spawn(carry(client, state.target.load(Ordering::SeqCst), state.clone()));
     }
 }
 
