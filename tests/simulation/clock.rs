@@ -7,6 +7,10 @@ use tokio::time::Instant;
 pub(super) const MS: i64 = 1000;
 pub(super) const SECOND: i64 = 1000 * MS;
 pub(super) const DAY: i64 = 86_400 * SECOND;
+/// How fast chrony slews a clock by default, in parts per million.
+pub(super) const SLEW: i64 = 83_333;
+/// The library's default allowance for two clocks that run apart. Each may have half of it.
+pub(super) const DRIFT: i64 = 10_000;
 /// When every run begins, since the epoch.
 pub(super) const START: i64 = 1_800_000_000 * SECOND;
 
@@ -55,6 +59,13 @@ impl Clock {
 
     pub(super) fn read(self, now: i64) -> i64 {
         START + now + self.error(now)
+    }
+
+    /// Changes its rate without a step.
+    pub(super) fn set_rate(&mut self, now: i64, ppm: i64) {
+        let error = self.error(now);
+        self.ppm = ppm;
+        self.offset += error - self.error(now);
     }
 
     /// The true time that passes while it counts `span`, rounded up.

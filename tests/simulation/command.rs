@@ -6,15 +6,14 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
-use super::tally::{OVERLAP, REFUSED, Tally};
+use super::tally::Tally;
 use super::{Options, Violation, run};
 
 const USAGE: &str = "\
-usage: ./dev sim [--seed S] [--count N] [--clock-jumps] [--wire] [--promises-only] [--keep-going]
+usage: ./dev sim [--seed S] [--count N] [--wire] [--promises-only] [--keep-going]
 
   --seed S         Replay seed S (0 by default), and print its history
   --count N        Check N seeds from S on, and print how often each thing happened
-  --clock-jumps    Let clocks jump beyond the assumptions in every run
   --wire           Add every script call and its reply to the history
   --promises-only  Do not check the rules that the promises rest on
   --keep-going     Do not stop at the first seed that fails";
@@ -65,7 +64,6 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Arguments>, S
         match word.as_str() {
             "--seed" => arguments.seed = number(0)?,
             "--count" => arguments.count = Some(number(1)?),
-            "--clock-jumps" => arguments.options.clock_jumps = true,
             "--wire" => arguments.options.wire = true,
             "--promises-only" => arguments.options.promises_only = true,
             "--keep-going" => arguments.keep_going = true,
@@ -128,10 +126,7 @@ fn check_many(arguments: &Arguments, count: u64) -> bool {
         return false;
     }
     print(&tally.to_string());
-    let mut missed = tally.never_reached();
-    if arguments.options.clock_jumps {
-        missed.retain(|path| [OVERLAP, REFUSED].contains(&path.as_str()));
-    }
+    let missed = tally.never_reached();
     eprintln!("no violation in {count} seeds, in {:.1} s", began.elapsed().as_secs_f64());
     if !missed.is_empty() {
         eprintln!("never reached: {}", missed.join("; "));

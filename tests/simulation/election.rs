@@ -1,15 +1,17 @@
-//! Elections: what a leader must have stored, and what those who watch may be shown.
+//! Elections: what those who watch may be shown.
 //!
 //! That there is one leader is P1, as for any exclusive lock.
+
+use std::sync::Arc;
 
 use tokio::time::timeout;
 
 use super::clock::{duration, sleep};
-use super::lists::List;
-use super::promises::Request;
+use super::process::Process;
+use super::promises::{Hold, Request};
 use super::workload::{Kind, NAMES};
 use super::world::{Sim, World};
-use crate::{Client, ErrorKind, FencingToken, Leader};
+use crate::{Client, ErrorKind, Leader};
 
 const RULE: &str = "the election rule";
 
@@ -21,7 +23,8 @@ impl Request {
 }
 
 /// Observes `x` until the plan's closing. Now and then it cancels, and asks who leads instead.
-pub(super) async fn watch(sim: Sim, me: usize, client: Client) {
+pub(super) async fn watch(sim: Sim, process: Arc<Process>, client: Client) {
+    let me = process.id;
     let election = client.election(NAMES[0]);
     let (mut observer, mut highest) = (election.observe(), None);
     while sim.time.now() < sim.plan.closing {
@@ -41,43 +44,25 @@ pub(super) async fn watch(sim: Sim, me: usize, client: Client) {
             }
             Err(error) if error.kind() == ErrorKind::Unavailable => sleep(sim.plan.latency).await,
             Err(error) if error.kind() == ErrorKind::Shutdown => return,
+            Err(error) if sim.world().is_misconfigured(&process, &error) => return,
             Err(error) => return sim.world().fail("answer", format!("c{me} watched: {error}")),
         }
     }
 }
 
 impl World {
-    /// A quorum has had a leader's token and value by the time that its campaign returns.
-    pub(super) fn check_leader(&mut self, id: usize) {
-        let hold = &self.holds[id];
-        if hold.request.kind != Kind::Leader {
-            return;
-        }
-        let shown = stored(hold.token, &hold.request.value());
-        if !self.has_quorum(id, |trail, node| trail.shown.0 == shown && trail.shown.1.has(node)) {
-            self.fail(RULE, format!("h{id} leads, and no quorum has shown that"));
-        }
-    }
-
-    /// A campaign that is cancelled or cut off after it has won returns no guard. So whether a
-    /// candidate has led is read from the nodes: a quorum gave it the key, and had its token.
+    /// A campaign that is cancelled or cut off after it has won returns no guard. So a leader may be
+    /// shown that no check knows of, but never with the token of another holder.
     fn check_sighting(&mut self, client: usize, leader: &Leader) {
         let (token, value) = (leader.token(), leader.value());
         note!(self, "c{client} sees the leader {value} with token {token}");
         self.tally.count("path: leader seen");
-        let (shown, all) = (stored(token, value), List::of(0..self.nodes.len()));
-        let candidate = value.split_once('/').and_then(|(id, _)| id.parse::<usize>().ok());
-        let trail = self.trails.iter().rfind(|trail| trail.name == 0 && trail.shown.0 == shown);
-        let has_led = candidate.zip(trail).is_some_and(|(candidate, trail)| {
-            let granted = all.filter(|node| trail.mark[node] >= i64::from(token));
-            granted.is_quorum_of(self.processes[candidate].0.nodes)
-        });
-        if !has_led {
-            self.fail(RULE, format!("c{client} was shown {value} with {token}, which never led"));
+        let is_other = |it: &Hold| {
+            let Request { kind, names, .. } = &it.request;
+            (it.token, *kind, names[0]) == (token, Kind::Leader, 0) && it.request.value() != value
+        };
+        if let Some(other) = self.holds.iter().position(is_other) {
+            self.fail(RULE, format!("c{client} was shown {value} with the token of h{other}"));
         }
     }
-}
-
-fn stored(token: FencingToken, value: &str) -> Vec<u8> {
-    format!("{token} {value}").into_bytes()
 }

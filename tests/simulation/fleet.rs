@@ -1,12 +1,11 @@
-//! A fleet with no fault but its own load: more waiters on one name than the head of its queue has
-//! room for, some of them dead, and a burst of large locks, on nodes whose time for a script grows
+//! A fleet with no fault but its own load: a crowd of waiters on one name, some of them dead and some
+//! with garbled wake-ups, and a burst of large locks, on nodes whose time for a script grows
 //! with its keys and whose answers wait for all that came before.
 
 use std::sync::{Arc, Mutex};
 
 use super::clock::{MS, SECOND, duration, sleep};
-use super::process::{NEVER, Process};
-use super::stored;
+use super::process::{NEVER, Process, Role};
 use super::world::Sim;
 use crate::{Client, Guard, Lease};
 
@@ -17,23 +16,25 @@ const HOLD: i64 = 5 * MS;
 type Outcome = Result<(), (&'static str, String)>;
 
 pub(super) async fn check(sim: &Sim) -> Outcome {
+    let garbling = std::mem::take(&mut sim.world().network.garbling);
     let (_, first) = start(sim).await;
     let bystanders =
         [hold(&first, "kept".into()).await, hold(&start(sim).await.1, "kept too".into()).await];
     readers_together(sim, &first).await?;
-    crowd(sim, &first).await?;
+    crowd(sim, &first, garbling).await?;
     burst(sim, &first).await?;
     if !bystanders.iter().all(Guard::is_held) {
         return Err(("the load rule", "a hold was lost to load alone".into()));
     }
     drop(bystanders);
+    sim.world().tally.count("seeds: Fleet");
     // Long enough for the entries of the dead to lapse.
     sleep(4 * SECOND).await;
     super::leftovers::nothing_is_left(sim)
 }
 
 async fn start(sim: &Sim) -> (Arc<Process>, Client) {
-    let (process, client) = Process::start(sim, 0);
+    let (process, client) = Process::start(sim, sim.plan.members, sim.plan.max_ttl, Role::Resident);
     client.status().await;
     (process, client)
 }
@@ -59,7 +60,7 @@ async fn readers_together(sim: &Sim, first: &Client) -> Outcome {
 }
 
 /// The living are served in the order of their arrival, and the dead delay them by 3 s in all.
-async fn crowd(sim: &Sim, first: &Client) -> Outcome {
+async fn crowd(sim: &Sim, first: &Client, garbling: u32) -> Outcome {
     let gate = hold(first, "hot".into()).await;
     let (size, deaths, readers) = {
         let dice = &mut sim.world().dice;
@@ -91,20 +92,19 @@ async fn crowd(sim: &Sim, first: &Client) -> Outcome {
     waiters.retain(|process| {
         let dies = sim.world().dice.percent(deaths);
         if dies {
-            let mut state = process.state();
-            (state.caller_stopped, state.driver_stopped) = (NEVER, NEVER);
+            process.state().stop(NEVER);
         }
         !dies
     });
     sleep(10 * MS).await;
-    if sim.world().nodes.iter().any(|node| stored::has_tail(&node.server.store, "hot")) {
-        sim.world().tally.count("path: crowd beyond the head of its queue");
-    }
+    sim.world().network.garbling = garbling;
     drop(gate);
 
     let delay = if waiters.len() < size { 4 * SECOND } else { 0 };
     // Readers alone do not wait for each other, and so must not wait for their own next look.
     let each = if readers == 100 { 5 * MS } else { HOLD + 20 * MS };
+    // One that hears nothing comes at its next poll, and one that froze with a grant costs a lease.
+    let each = each + if garbling > 0 { 2 * SECOND } else { 0 };
     let deadline = sim.time.now() + delay + size as i64 * each;
     while served.lock().unwrap().len() < waiters.len() {
         if sim.time.now() > deadline {
@@ -112,6 +112,7 @@ async fn crowd(sim: &Sim, first: &Client) -> Outcome {
         }
         sleep(10 * MS).await;
     }
+    sim.world().network.garbling = 0;
     let served = served.lock().unwrap();
     for (at, (number, reads)) in served.iter().enumerate() {
         let passes = |(other, too): &&(usize, bool)| other < number && !(*reads && *too);

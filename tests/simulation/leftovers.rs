@@ -4,29 +4,33 @@ use futures::future::join_all;
 
 use super::clock::sleep;
 use super::progress::Outcome;
-use super::stored::{MARKER, is_registration};
+use super::stored::{HASH, trace_of_a_lock};
 use super::world::Sim;
+use crate::testing::server::store::Store;
 
-/// No key of a name outlives its last holder, waiter and minimum hold.
+/// Nothing of a name outlives its last holder, waiter and minimum hold.
 pub(super) fn nothing_is_left(sim: &Sim) -> Outcome {
-    keeps_only(sim, |key| key == MARKER || is_registration(key))
+    no_member_has(sim, trace_of_a_lock)
 }
 
-/// What a client registers lapses within `max_ttl` + 10 s of its end, by each node's clock.
-pub(super) async fn only_markers_outlive_the_clients(sim: &Sim) -> Outcome {
+/// A client's record lapses within `max_ttl` + 10 s of its end, by each node's clock.
+pub(super) async fn only_hashes_outlive_the_clients(sim: &Sim) -> Outcome {
     let processes = sim.world().processes.clone();
     let living = processes.iter().filter(|(process, _)| process.is_alive());
     join_all(living.map(|(_, client)| client.shutdown())).await;
     sleep(sim.plan.lapse()).await;
-    keeps_only(sim, |key| key == MARKER)
+    no_member_has(sim, |store| {
+        store.keys.keys().find(|key| *key != HASH).map(|key| key.escape_ascii().to_string())
+    })
 }
 
-fn keeps_only(sim: &Sim, may_stay: impl Fn(&[u8]) -> bool) -> Outcome {
-    let now = sim.time.now();
-    for (id, node) in sim.world().nodes.iter_mut().enumerate() {
-        node.server.store.set_time(node.clock.read(now));
-        if let Some(key) = node.server.store.keys.keys().find(|key| !may_stay(key)) {
-            return Err(("P5", format!("n{id} still has the key {}", key.escape_ascii())));
+fn no_member_has(sim: &Sim, leftover: impl Fn(&Store) -> Option<String>) -> Outcome {
+    let world = &mut *sim.world();
+    for id in world.members().nodes() {
+        let node = &mut world.nodes[id];
+        node.server.store.set_time(node.clock.read(sim.time.now()));
+        if let Some(it) = leftover(&node.server.store) {
+            return Err(("P5", format!("n{id} still has {it}")));
         }
     }
     Ok(())

@@ -13,17 +13,19 @@ macro_rules! note {
     };
 }
 
+mod assumptions;
 mod calm;
 mod clock;
 pub(crate) mod command;
+mod cron;
 mod election;
-mod events;
 mod faults;
 mod fleet;
 mod leftovers;
 mod lists;
 mod network;
 mod nodes;
+mod operators;
 mod plan;
 mod process;
 mod progress;
@@ -31,16 +33,12 @@ mod promises;
 mod rules;
 #[cfg(test)]
 mod same_as_redis;
-#[cfg(test)]
-mod shortcuts;
 mod storage;
 mod stored;
 mod succession;
 mod tally;
 #[cfg(test)]
 mod tests;
-mod trails;
-mod views;
 mod workload;
 mod world;
 
@@ -55,8 +53,6 @@ struct Options {
     history: bool,
     /// Keeps every script call, and adds it to the history.
     wire: bool,
-    /// Every run has clock jumps beyond the assumptions of P1.
-    clock_jumps: bool,
     /// Leaves out the checks of `rules`.
     promises_only: bool,
 }
@@ -92,7 +88,6 @@ fn run(seed: u64, options: Options) -> Report {
     let sim = runtime.block_on(async {
         let sim = Sim::new(seed, options);
         note!(sim.world(), "seed {seed}: {:?}", sim.plan);
-        sim.world().look_at_clocks();
         sim.spawn(network::carry(sim.clone()));
         if let Err((check, detail)) = play(&sim).await {
             sim.world().fail(check, detail);
@@ -116,14 +111,15 @@ fn run(seed: u64, options: Options) -> Report {
 }
 
 async fn play(sim: &Sim) -> progress::Outcome {
-    if sim.plan.fleet {
+    operators::begin(sim).await?;
+    if sim.plan.is_fleet() {
         fleet::check(sim).await?;
     } else {
-        lists::start_clients(sim).await;
+        workload::start_clients(sim);
         faults::storm(sim).await;
         progress::check(sim).await?;
     }
-    leftovers::only_markers_outlive_the_clients(sim).await
+    leftovers::only_hashes_outlive_the_clients(sim).await
 }
 
 impl fmt::Display for Call {
@@ -139,7 +135,6 @@ impl fmt::Display for Reply {
             Self::Nil => f.write_str("nil"),
             Self::Int(number) => number.fmt(f),
             Self::Status(text) | Self::Error(text) => text.fmt(f),
-            Self::Bulk(bytes) if bytes.len() > 100_000 => f.write_str("(the marks)"),
             Self::Bulk(bytes) => write!(f, "\"{}\"", bytes.escape_ascii()),
             Self::Array(items) | Self::Map(items) | Self::Push(items) => {
                 write!(f, "[{}]", items.iter().map(Self::to_string).collect::<Vec<_>>().join(" "))

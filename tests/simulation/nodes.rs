@@ -1,157 +1,147 @@
-//! The nodes: they run commands, restart, forget and keep bad time.
+//! The nodes: they run commands, restart, forget and fail over.
+
+use std::sync::Arc;
 
 use super::Call;
-use super::clock::{Clock, MS, START};
-use super::lists::ByList;
+use super::clock::{Clock, MS};
 use super::network::{Connection, Way};
-use super::promises::Wipe;
-use super::stored::{Marker, Shown, View};
+use super::stored::{self, HASH, Record, Standing};
 use super::world::World;
 use crate::testing::server::Server;
 use crate::testing::server::resp::Reply;
 use crate::testing::server::store::Store;
 
+/// One server. The first of the world's are at the addresses of their numbers, and any others are
+/// those that a failover has left behind.
 pub(super) struct Node {
+    pub(super) address: usize,
     pub(super) server: Server,
     pub(super) clock: Clock,
-    pub(super) highest_offset: i64,
+    /// The most that its clock has been ahead of true time.
+    pub(super) highest_error: i64,
     pub(super) down_until: i64,
     pub(super) hung_until: i64,
-    /// When it last started or was flushed.
-    pub(super) born: i64,
-    /// Whether, since then, all nodes of a list with it were blank or new at one moment.
-    pub(super) saw_all_new: bool,
-    pub(super) founded: bool,
-    /// The step of that loss, or 0 on its first start.
-    pub(super) reborn: u64,
-    /// When it was founded or got its floor, since then.
-    pub(super) serves_since: Option<i64>,
-    /// What it stored after its last command.
-    pub(super) view: View,
-    /// Until when, in true time, it has each list among the views.
-    pub(super) registered: ByList<i64>,
-    /// The step at which it got its present challenge, or 0 if that came with old data.
-    pub(super) challenged: u64,
+    /// What it stored after its last command, with when each record was written.
+    pub(super) standing: Arc<Standing>,
+    pub(super) records: Vec<(Record, i64)>,
+    pub(super) seated_at: i64,
+    /// The incarnation that a loss of data has left it with, until another one serves.
+    pub(super) forgotten: Option<String>,
+}
+
+/// A script call, and what it has left on its node.
+struct Effect {
+    /// The call and its reply, if they are kept.
+    wire: Option<(Vec<Vec<u8>>, String)>,
+    error: Option<String>,
+    standing: Option<Standing>,
+    records: Vec<Record>,
+    /// The owner ids in it, apart from those that it credits with watched time.
+    named: Vec<String>,
 }
 
 impl Node {
-    pub(super) fn new(id: usize, clock: Clock) -> Self {
+    pub(super) fn new(address: usize, clock: Clock, hides_info: bool) -> Self {
+        let mut server = Server::new(address as u64 + 1, Store::default());
+        server.denies_info = hides_info;
         Self {
-            server: Server::new(id as u64 + 1, Store::default()),
+            address,
+            server,
             clock,
-            highest_offset: clock.offset,
+            highest_error: clock.offset,
             down_until: 0,
             hung_until: 0,
-            born: 0,
-            saw_all_new: true,
-            founded: false,
-            reborn: 0,
-            serves_since: None,
-            view: View::default(),
-            registered: ByList::default(),
-            challenged: 0,
+            standing: Arc::default(),
+            records: Vec::new(),
+            seated_at: 0,
+            forgotten: None,
         }
     }
 }
 
+/// A credit has the incarnation after the owner, and no other op does.
+fn named_owners(words: &[&[u8]], incarnation: &str) -> Vec<String> {
+    let is_named = |(at, word): &(usize, &&[u8])| {
+        word.starts_with(b"rf:") && words.get(at + 1) != Some(&incarnation.as_bytes())
+    };
+    let named = words.iter().enumerate().filter(is_named);
+    named.map(|(_, word)| String::from_utf8_lossy(word).into()).collect()
+}
+
 impl World {
     pub(super) fn execute(&mut self, connection: usize, bytes: &[u8]) {
-        let Connection { client, node, ref inbox, .. } = self.network.connections[connection];
-        let orphaned = inbox.is_none();
+        let Connection { client, node, .. } = self.network.connections[connection];
         let now = self.nodes[node].clock.read(self.now());
-        let (keep, mut scripts, mut keys) = (self.options.wire, Vec::new(), 0);
-        let (lists, mut shown) = (&self.plan.lists, Vec::new());
-        let output = self.nodes[node].server.receive_watched(
-            connection,
-            bytes,
-            now,
-            |words, reply, store| {
-                if words[0].starts_with(b"EVAL") {
-                    keys += str::from_utf8(words[2]).unwrap().parse::<i64>().unwrap();
-                    // The handshake's call, which only asks for the script, has no ops.
-                    let has_ops = words.len() > 5;
-                    let words = if keep {
-                        words.iter().map(|word| word.to_vec()).collect()
-                    } else {
-                        Vec::new()
-                    };
-                    let error =
-                        if let Reply::Error(text) = reply { Some(text.clone()) } else { None };
-                    let error = error.filter(|text| has_ops || !text.starts_with("NOSCRIPT"));
-                    let (text, probe) = (keep.then(|| reply.to_string()), Shown::of(reply, lists));
-                    scripts.push((words, text, error, probe, View::of(store)));
-                }
-            },
-        );
-        if self.plan.fleet {
+        let (keep, standing) = (self.options.wire, self.nodes[node].standing.clone());
+        // A fleet has too many names to read them all after each call.
+        let (is_fleet, mut effects, mut keys) = (self.plan.is_fleet(), Vec::new(), 0);
+        let watch = |words: &[&[u8]], reply: &Reply, store: &Store| {
+            if !words[0].starts_with(b"EVAL") {
+                return;
+            }
+            keys += str::from_utf8(words[2]).unwrap().parse::<i64>().unwrap();
+            let latest = effects.iter().rev().find_map(|it: &Effect| it.standing.as_ref());
+            let latest = latest.unwrap_or(&standing);
+            let copy = || words.iter().map(|word| word.to_vec()).collect();
+            effects.push(Effect {
+                wire: keep.then(|| (copy(), reply.to_string())),
+                error: if let Reply::Error(text) = reply { Some(text.clone()) } else { None },
+                named: if is_fleet { Vec::new() } else { named_owners(words, &latest.incarnation) },
+                standing: latest.changed(store),
+                records: if is_fleet { Vec::new() } else { stored::records(store) },
+            });
+        };
+        let output = self.nodes[node].server.receive_watched(connection, bytes, now, watch);
+        if is_fleet {
             // Time moves in whole milliseconds, and the node may use up the one that has just ended.
             let free = self.nodes[node].hung_until.max(self.now() - MS);
             self.nodes[node].hung_until = free + keys * super::fleet::TIME_PER_KEY;
         }
-        let mut granted = false;
-        for (words, reply, error, probe, view) in scripts {
-            if let Some(probe) = probe {
-                if probe.registers {
-                    self.check_seal_rule(client, node, &view.seal);
-                }
-                let (now, node) = (self.now(), &mut self.nodes[node]);
-                let end = |left| now + node.clock.true_span(left);
-                node.registered = probe.left.map(|left| left.map_or(0, end));
-                shown.push(probe);
-            }
+        let mut is_delicate = false;
+        for Effect { wire, error, standing, records, named } in effects {
             self.tally.count("script calls");
-            if let Some(reply) = reply {
+            if let Some((words, reply)) = wire {
                 let call = Call { node, now, words };
                 note!(self, "    c{client} {call} => {reply}");
                 self.calls.push(call);
             }
-            match error {
-                Some(text) if text.starts_with("NOSCRIPT") => {
-                    self.tally.count("path: script unknown to a node")
-                }
-                Some(text) if text.starts_with("ERR") => {
-                    self.fail("script", format!("n{node} answered {text}"))
-                }
-                _ => {}
+            if let Some(text) = error.filter(|text| !text.starts_with("NOSCRIPT")) {
+                self.fail("script", format!("n{node} answered {text}"));
             }
-            let grants = self.observe(client, node, view);
-            if grants && orphaned {
-                self.tally.count("path: grant after its connection died");
+            if let Some(standing) = standing {
+                self.note_standing(client, node, standing);
+                is_delicate = true;
             }
-            granted |= grants;
+            is_delicate |= self.note_records(node, records, &named);
         }
         for (to, bytes) in output {
-            if bytes.starts_with(b">3\r\n$7\r\nmessage") {
-                self.tally.count("path: wake-up");
-            }
-            if self.network.connections[to].inbox.is_some() {
-                let shown = if to == connection { std::mem::take(&mut shown) } else { Vec::new() };
-                self.send(to, Way::ToClient, bytes, shown);
+            match bytes.starts_with(b">3\r\n$7\r\nmessage") {
+                true => self.publish(to, bytes),
+                false => self.send(to, Way::ToClient, bytes),
             }
         }
-        if granted && self.dice.percent(self.plan.ambush) {
-            self.ambush(client, node);
+        if is_delicate && self.dice.percent(self.plan.ambush) {
+            self.ambush(client, self.nodes[node].address);
         }
     }
 
     /// Restarts with `store`, or else with all its data, after `down`.
     pub(super) fn restart(&mut self, id: usize, store: Option<Store>, down: i64) {
-        let (now, run_id) = (self.now(), 100 + self.step());
         let data =
             store.as_ref().map_or("its", |store| if store.keys.is_empty() { "no" } else { "old" });
         note!(self, "fault: n{id} restarts in {} ms with {data} data", down / MS);
-        self.facts.data_lost |= store.is_some();
+        let (now, run_id, loses) = (self.now(), 100 + self.step(), store.is_some());
         let node = &mut self.nodes[id];
-        node.server =
-            Server::new(run_id, store.unwrap_or_else(|| std::mem::take(&mut node.server.store)));
+        let store = store.unwrap_or_else(|| std::mem::take(&mut node.server.store));
+        let denies_info = node.server.denies_info;
+        node.server = Server::new(run_id, store);
+        node.server.denies_info = denies_info;
         (node.down_until, node.hung_until) = ((now + down).min(self.plan.calm), 0);
-        for connection in
-            self.network.connections.iter_mut().filter(|connection| connection.node == id)
-        {
-            connection.lost[Way::ToNode as usize] = true;
-            connection.inbox = None;
+        self.network.cut_off(id);
+        self.facts.restarts += 1;
+        if loses {
+            self.has_forgotten(id);
         }
-        self.reborn(id);
     }
 
     /// It gets `store` back from a former replica and is promoted, under the same `run_id`. Its
@@ -164,69 +154,78 @@ impl World {
         server.promotion = std::mem::replace(&mut server.run_id, run_id);
     }
 
-    pub(super) fn flush(&mut self, id: usize) {
-        note!(self, "fault: n{id} is flushed");
-        self.facts.data_lost = true;
-        self.nodes[id].server.store.keys.clear();
-        self.reborn(id);
-    }
-
-    fn reborn(&mut self, id: usize) {
-        let (now, step) = (self.now(), self.step());
-        let node = &mut self.nodes[id];
-        (node.born, node.saw_all_new, node.founded) = (now, false, false);
-        (node.reborn, node.serves_since, node.challenged) = (step, None, 0);
-        node.view = View::of(&node.server.store);
-        if self.options.wire && node.server.store.keys.is_empty() {
-            let words = ["DEL", "redfence:node", "redfence:views", "x", "y"].map(Vec::from).into();
-            self.calls.push(Call { node: id, now: node.clock.read(now), words });
-        }
-        for list in self.plan.clone().lists.iter().filter(|list| list.has(id)) {
-            let is_new =
-                |id: usize| matches!(self.nodes[id].view.marker, Marker::Blank | Marker::New);
-            if !list.nodes().all(is_new) {
-                continue;
-            }
-            list.nodes().for_each(|id| self.nodes[id].saw_all_new = true);
-            let lowest_clock =
-                self.nodes.iter().map(|node| node.clock.read(now)).min().unwrap_or(START);
-            self.facts.wipes.push(Wipe { step, at: now, lowest_clock, refounded: false });
-        }
-    }
-
-    pub(super) fn set_node_clock(&mut self, id: usize, offset: i64) {
-        self.set_clock(id, offset);
-        self.facts.clock_jumped = true;
-    }
-
-    /// For a node that is about to restart with other data, so that no key or quarantine sees a jump.
-    pub(super) fn set_boot_clock(&mut self, id: usize, offset: i64) {
-        self.set_clock(id, offset);
-        self.nodes[id].highest_offset = offset;
-    }
-
-    fn set_clock(&mut self, id: usize, offset: i64) {
-        self.look_at_clocks();
+    /// A replica with `store` takes the address over. For `span` the old server runs on, and some
+    /// clients go on reaching that one.
+    pub(super) fn fail_over(&mut self, id: usize, store: Store, span: i64) {
+        let (old, clock) = (self.nodes.len(), self.plan.node_clock(&mut self.dice));
         note!(
             self,
-            "fault: n{id}'s clock jumps by {} ms",
-            (offset - self.nodes[id].clock.offset) / MS
+            "fault: n{id} fails over, and its old server runs as n{old} for {} ms",
+            span / MS
         );
-        let now = self.now();
-        let node = &mut self.nodes[id];
-        (node.clock.offset, node.highest_offset) = (offset, offset.max(node.highest_offset));
-        // P2 asks whether the clocks have passed the last token by the founding, not by the wipe.
-        let reading = node.clock.read(now);
-        for wipe in self.facts.wipes.iter_mut().filter(|wipe| !wipe.refounded) {
-            wipe.lowest_clock = wipe.lowest_clock.min(reading);
-        }
-        self.look_at_clocks();
+        let mut heir = Node::new(id, clock, self.nodes[id].server.denies_info);
+        let denies_info = heir.server.denies_info;
+        heir.server = Server::new(100 + self.step(), store);
+        heir.server.denies_info = denies_info;
+        let former = std::mem::replace(&mut self.nodes[id], heir);
+        let incarnation = former.standing.incarnation.clone();
+        self.nodes.push(former);
+        self.network.detour(id, old, &mut self.dice);
+        self.facts.restarts += 1;
+        self.facts.old_servers.push(id);
+        self.has_forgotten(id);
+        self.later(span, move |sim| {
+            let world = &mut *sim.world();
+            note!(world, "n{old} stops for good");
+            world.network.cut_off(old);
+            world.facts.old_servers.retain(|it| *it != id);
+            // It may have won the seat back, and then takes the latest data with it.
+            if world.nodes[old].standing.incarnation != incarnation {
+                world.nodes[id].forgotten = Some(world.nodes[id].standing.incarnation.clone());
+            }
+        });
     }
 
-    /// Between jumps a clock's error is linear, so it is enough to look at both ends.
-    pub(super) fn look_at_clocks(&mut self) {
+    /// Loses all keys, or only the hash, under open connections.
+    pub(super) fn flush(&mut self, id: usize, only_the_hash: bool) {
+        note!(self, "fault: n{id} loses {}", if only_the_hash { "its hash" } else { "all keys" });
+        self.nodes[id].server.store.keys.retain(|key, _| only_the_hash && key != HASH);
+        self.facts.restarts += 1;
+        self.has_forgotten(id);
+    }
+
+    /// As `volatile-lru` does: any key with an expiry may go.
+    pub(super) fn evict_keys(&mut self, id: usize) {
+        let chance = self.dice.pick(&[50, 100]);
+        note!(self, "fault: n{id} evicts {chance}% of the keys that expire");
+        let keys = &mut self.nodes[id].server.store.keys;
+        keys.retain(|_, entry| entry.expires.is_none() || !self.dice.percent(chance));
+    }
+
+    fn has_forgotten(&mut self, id: usize) {
+        let (now, node) = (self.now(), &mut self.nodes[id]);
+        let store = &node.server.store;
+        node.standing = Standing::default().changed(store).unwrap_or_default().into();
+        node.records = stored::records(store).into_iter().map(|it| (it, i64::MIN)).collect();
+        node.forgotten = Some(node.standing.incarnation.clone());
+        self.facts.losses += 1;
+        if self.options.wire && store.keys.is_empty() {
+            let words = [&b"DEL"[..], HASH, b"x", b"y"].map(Vec::from).into();
+            self.calls.push(Call { node: id, now: node.clock.read(now), words });
+        }
+        if self.plan.members.nodes().all(|id| self.nodes[id].standing.set.is_none()) {
+            self.tally.count("path: all nodes wiped");
+        }
+    }
+
+    /// Steps a node's clock to this `error`, and has it gain `ppm` from now on.
+    pub(super) fn set_node_clock(&mut self, id: usize, error: i64, ppm: i64) {
         let now = self.now();
-        self.facts.clock_strayed |=
-            self.nodes.iter().any(|node| node.clock.error(now).abs() > self.plan.max_ttl / 4);
+        let Node { clock, highest_error, .. } = &mut self.nodes[id];
+        let step = error - clock.error(now);
+        *highest_error = error.max(clock.error(now)).max(*highest_error);
+        clock.offset += step;
+        clock.set_rate(now, ppm);
+        note!(self, "n{id}'s clock steps by {} ms, and gains {ppm} ppm", step / MS);
     }
 }

@@ -6,9 +6,9 @@
 use rand::rngs::StdRng;
 use rand::{RngExt, SeedableRng};
 
-use super::clock::{Clock, DAY, MS, SECOND};
+use super::clock::{Clock, DAY, DRIFT, MS, SECOND};
 use super::faults::Fault;
-use super::lists::{self, Agreement, List};
+use super::lists::List;
 use super::workload::{Kind, MOST_PERMITS};
 
 /// The run's only source of randomness.
@@ -52,41 +52,58 @@ impl Dice {
     }
 }
 
-/// How far the clocks may go. The checks do not trust this: they look at what really happened.
+/// What a run is about, beyond its faults.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Scene {
+    /// Every client lists the members.
+    Plain,
+    /// The faults come while `init`s race each other.
+    Start,
+    /// Some clients list only a part of the members, or blank nodes too, or those of another set.
+    Lists,
+    /// Addresses pass to other servers, while the old ones still run.
+    Failover,
+    /// Operators change the members and `max_ttl`.
+    Reconfigure,
+    /// The run is that of `fleet`, instead of a storm.
+    Fleet,
+}
+
+/// How far the nodes' clocks may go.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(super) enum Clocks {
-    /// Within the drift allowance, and close to true time.
-    Steady,
-    /// Within the drift allowance, but set far apart.
-    Skewed,
-    /// Within the drift allowance, but wrong by days, and by others after an empty restart.
-    Days,
-    /// Nodes' clocks jump within a quarter of `max_ttl` of true time, and clients' without limit.
-    Near,
-    /// Any clock jumps without limit, and nodes keep their data.
-    Wild,
+    /// They are stepped only within a quarter of `max_ttl` of true time.
+    Sound,
+    /// They are wrong by up to this much, and are stepped and slewed at will.
+    Wrong(i64),
 }
 
 #[derive(Clone, Debug)]
 pub(super) struct Plan {
+    pub(super) scene: Scene,
+    /// How many addresses there are.
     pub(super) nodes: usize,
-    /// The lists of nodes that clients have. Mostly there is one, with all nodes.
+    /// Those that are members at first, and those that are another set.
+    pub(super) members: List,
+    pub(super) foreign: List,
+    pub(super) denies_info: List,
+    /// Whether an operator starts the members before the storm.
+    pub(super) has_init: bool,
+    /// The lists that clients have. The first has all that are ever members.
     pub(super) lists: Vec<List>,
-    /// All clients begin with the first list, and are replaced one by one.
-    pub(super) rollout: bool,
-    pub(super) agreement: Agreement,
+    /// How many clients run all the time, and how many live for one call.
     pub(super) clients: usize,
+    pub(super) visitors: usize,
     pub(super) clocks: Clocks,
     pub(super) strict: bool,
     pub(super) max_ttl: i64,
+    /// Whether some clients have half of that.
+    pub(super) mixed_max_ttl: bool,
     pub(super) node_timeout: i64,
-    pub(super) drift_ppm: i64,
     /// The longest delay of a slow link.
     pub(super) latency: i64,
     /// The longest that most holds last, and that a task rests between them.
     pub(super) pace: i64,
-    /// The faults come while the first clients are still founding the nodes.
-    pub(super) founding_race: bool,
     /// When the faults end.
     pub(super) calm: i64,
     /// When tasks stop asking for locks. If that is before the calm, only floors carry the last
@@ -100,156 +117,154 @@ pub(super) struct Plan {
     /// Whether some leases have a minimum hold.
     pub(super) minimums: bool,
     pub(super) faults: Vec<Fault>,
-    pub(super) longest_fault: i64,
-    /// There is no fault, all nodes serve from the start, and answer before a client stops waiting.
+    /// There is no fault, and the nodes answer before a client stops waiting.
     pub(super) undisturbed: bool,
-    /// The chance, in percent, that a fault strikes a node and a client just after a grant.
+    /// The chance, in percent, that a fault strikes just after a grant or a change of a node's state.
     pub(super) ambush: u32,
-    /// The run is that of `fleet`, instead of a storm.
-    pub(super) fleet: bool,
+    /// The chance that a published answer is lost, late or repeated, or that its waiter freezes.
+    pub(super) garbling: u32,
 }
 
 impl Plan {
-    pub(super) fn draw(dice: &mut Dice, clock_jumps: bool) -> Self {
-        use Clocks::{Days, Near, Skewed, Steady, Wild};
-        let clocks =
-            dice.pick(&[Steady, Steady, Steady, Steady, Skewed, Days, Days, Near, Near, Wild]);
-        let clocks = if clock_jumps { Wild } else { clocks };
-        let founding_race = clocks == Steady && dice.percent(30);
-        let strict = !founding_race && dice.percent(15);
-        let max_ttl = dice.pick(&[400, 1000, 3000]) * MS;
-        let node_timeout = max_ttl / dice.pick(&[1, 2, 5]);
-
+    pub(super) fn draw(dice: &mut Dice) -> Self {
+        use Scene::{Failover, Fleet, Lists, Plain, Reconfigure, Start};
+        let scenes =
+            [Plain, Plain, Plain, Plain, Start, Lists, Lists, Failover, Failover, Reconfigure];
+        let scene = if dice.percent(2) { Fleet } else { dice.pick(&scenes) };
+        let max_ttl = if scene == Fleet { SECOND } else { dice.pick(&[400, 1000, 3000]) * MS };
+        let node_timeout = max_ttl / if scene == Fleet { 1 } else { dice.pick(&[1, 2, 5]) };
+        let clocks = match matches!(scene, Start | Fleet) || dice.percent(45) {
+            true => Clocks::Sound,
+            false => Clocks::Wrong(dice.pick(&[3 * max_ttl, 3 * DAY])),
+        };
+        let members = match scene {
+            Plain | Start => dice.pick(&[1, 2, 3, 3, 3, 3, 3, 3, 4, 5, 5, 7]),
+            _ => dice.pick(&[3, 3, 3, 4, 5, 5]),
+        };
+        let nodes = members + if matches!(scene, Lists | Reconfigure) { 2 } else { 0 };
         let mut kinds: Vec<_> = Kind::ALL.into_iter().filter(|_| dice.percent(30)).collect();
         if kinds.is_empty() {
             kinds.push(dice.pick(&[Kind::Mutex, Kind::Mutex, Kind::Permit]));
         }
-        let allowed = Fault::ALL.into_iter().filter(|fault| fault.fits(clocks));
-        let mut faults: Vec<_> = allowed.filter(|_| dice.percent(35)).collect();
-        faults.extend(match clocks {
-            _ if founding_race => {
-                [dice.pick(&[Fault::RestartEmpty, Fault::Newcomer]), Fault::Flush]
-            }
-            Steady | Skewed => [Fault::Isolate, Fault::Partition],
-            Days => [Fault::Isolate, Fault::Roll],
-            Near => {
-                [dice.pick(&[Fault::JumpClientClock, Fault::FreezeClient]), Fault::RestartEmpty]
-            }
-            Wild => [Fault::JumpNodeClock, Fault::JumpNodeClock],
-        });
-        let is_quiet = clocks == Days && dice.percent(30);
-        if is_quiet {
-            faults = vec![Fault::Roll];
-        }
-        let calm = max_ttl
-            * match clocks {
-                _ if founding_race => 2,
-                _ if is_quiet => 10,
-                Days => dice.between(4, 7),
-                _ => dice.between(2, 4),
-            };
-        let nodes = dice.pick(&[1, 1, 3, 3, 3, 3, 3, 3, 3, 4, 5, 5, 7]);
-        let plan = Self {
+        let calm = max_ttl * if scene == Start { 2 } else { dice.between(3, 8) };
+        let (strict, denials) =
+            dice.pick(&[(true, 0), (false, 50), (false, 0), (false, 0), (false, 0)]);
+        let mut plan = Self {
+            scene,
             nodes,
-            lists: vec![List::of(0..nodes)],
-            rollout: false,
-            agreement: dice.pick(&[Agreement::All, Agreement::Some, Agreement::None]),
+            members: List::of(0..members),
+            foreign: List::default(),
+            denies_info: List::of((0..nodes).filter(|_| dice.percent(denials))),
+            has_init: scene != Start && (scene != Plain || strict || dice.percent(90)),
+            lists: vec![List::of(0..if scene == Reconfigure { nodes } else { members })],
             clients: dice.pick(&[2, 2, 2, 3, 3]),
+            visitors: dice.pick(&[0, 0, 3, 8]),
             clocks,
             strict,
             max_ttl,
+            mixed_max_ttl: !matches!(scene, Start | Fleet) && dice.percent(20),
             node_timeout,
-            drift_ppm: dice.pick(&[10_000, 10_000, 10_000, 200_000]),
             latency: node_timeout / dice.pick(&[2, 4, 20, 100]),
             pace: max_ttl / dice.pick(&[1, 2, 4]),
-            founding_race,
             calm,
-            closing: if is_quiet { max_ttl } else { calm },
+            closing: if dice.percent(8) { max_ttl } else { calm },
             kinds,
             permits: dice.pick(&[1, 2, 2, 2, MOST_PERMITS]),
             successions: dice.percent(30),
             minimums: dice.percent(20),
-            faults,
-            longest_fault: 2 * max_ttl,
+            faults: Fault::ALL
+                .into_iter()
+                .filter(|it| it.fits(scene) && dice.percent(30))
+                .collect(),
             undisturbed: false,
             ambush: dice.pick(&[0, 0, 5, 20]),
-            fleet: false,
+            garbling: dice.pick(&[0, 0, 10, 50]),
         };
-        let plan = if dice.percent(25) { plan.with_lists(dice) } else { plan };
-        let chance = if plan.lists.len() > 1 { 15 } else { 2 };
-        if !clock_jumps && dice.percent(chance) { plan.without_faults() } else { plan }
+        plan.faults.extend(match (scene, clocks) {
+            (Start, _) => [Fault::RestartEmpty, Fault::Flush, Fault::Partition],
+            (Failover, _) => [Fault::FailOver, Fault::FailOver, Fault::Split],
+            (Lists | Reconfigure, _) => [Fault::Split, Fault::Isolate, Fault::RestartEmpty],
+            (_, Clocks::Wrong(_)) => [Fault::StepNodeClock, Fault::Isolate, Fault::RestartEmpty],
+            (_, Clocks::Sound) => [Fault::Isolate, Fault::Partition, Fault::Split],
+        });
+        if plan.visitors > 3 && dice.percent(40) {
+            plan.clients = 0;
+        }
+        match scene {
+            Fleet => Self { calm: 0, ambush: 0, clients: 2, ..plan },
+            Lists => plan.with_lists(dice),
+            // A list that nobody has brought up to date.
+            Reconfigure if dice.percent(50) => {
+                Self { lists: vec![plan.lists[0], plan.members], ..plan }
+            }
+            Plain if dice.percent(5) => plan.without_faults(),
+            _ => plan,
+        }
     }
 
     fn with_lists(mut self, dice: &mut Dice) -> Self {
-        self.lists = lists::draw(dice);
-        self.nodes = self.lists.iter().flat_map(|list| list.nodes()).max().unwrap() + 1;
-        self.clients = self.clients.max(self.lists.len());
-        self.rollout = dice.percent(40);
-        self.agreement =
-            dice.pick(&[Agreement::All, Agreement::All, Agreement::Some, Agreement::None]);
-        self.faults.extend([Fault::Split; 2]);
-        // Long enough for a registration to lapse in the storm.
-        if self.max_ttl == 3 * SECOND && !self.founding_race && dice.percent(25) {
-            (self.calm, self.closing, self.longest_fault) = (24 * SECOND, 24 * SECOND, 24 * SECOND);
-            self.pace = self.max_ttl;
+        let count = self.members.len();
+        self.foreign = List::of(count..count + dice.below(3));
+        let others = List::of(count..self.nodes);
+        for _ in 0..2 {
+            let (own, more) = (dice.pick(&[1, 2, count / 2 + 1, count, count]), dice.below(3));
+            let list = self.members.some(dice, own).with(others.some(dice, more));
+            // A list with no more of our nodes than of another set's is one of that set.
+            if list.within(self.foreign).len() < own {
+                self.lists.push(list);
+            }
         }
+        self.clients = self.clients.max(self.lists.len());
         self
     }
 
     fn without_faults(self) -> Self {
-        Self {
-            undisturbed: true,
-            faults: Vec::new(),
-            clocks: Clocks::Steady,
-            strict: false,
-            founding_race: false,
-            latency: match self.agreement {
-                Agreement::All => self.node_timeout / 20,
-                _ => 4 * MS,
-            },
-            ..self
-        }
+        let (clocks, latency) = (Clocks::Sound, 4 * MS);
+        Self { undisturbed: true, has_init: true, garbling: 0, clocks, latency, ..self }
     }
 
-    pub(super) fn for_fleet(self) -> Self {
-        Self {
-            fleet: true,
-            nodes: self.nodes.min(5),
-            lists: vec![List::of(0..self.nodes.min(5))],
-            undisturbed: false,
-            clocks: Clocks::Steady,
-            strict: false,
-            max_ttl: 1000 * MS,
-            node_timeout: 1000 * MS,
-            // Tickets are only as exact as the clocks.
-            drift_ppm: 0,
-            founding_race: false,
-            calm: 0,
-            ambush: 0,
-            ..self
-        }
+    pub(super) fn is_fleet(&self) -> bool {
+        self.scene == Scene::Fleet
     }
 
-    pub(super) fn quorum(&self) -> usize {
-        self.nodes / 2 + 1
+    pub(super) fn everything(&self) -> List {
+        List::of(0..self.nodes)
     }
 
-    /// What a client has registered is gone from the slowest node this long after its end.
+    /// Members for a `reconfigure` to aim at.
+    pub(super) fn target(&self, dice: &mut Dice) -> List {
+        let size = dice.pick(&[3, 3, 4, 5]).min(self.nodes);
+        self.everything().some(dice, size)
+    }
+
+    pub(super) fn shortest_max_ttl(&self) -> i64 {
+        self.max_ttl >> u8::from(self.mixed_max_ttl)
+    }
+
+    pub(super) fn client_max_ttl(&self, dice: &mut Dice) -> i64 {
+        dice.pick(&[self.max_ttl, self.shortest_max_ttl()])
+    }
+
+    /// A client's record is gone from the slowest node this long after the client's end.
     pub(super) fn lapse(&self) -> i64 {
         self.with_drift(self.max_ttl + 10 * SECOND) + 100 * MS
     }
 
     pub(super) fn with_drift(&self, span: i64) -> i64 {
-        span + span * self.drift_ppm / 1_000_000
+        span + span * DRIFT / 1_000_000
     }
 
     /// Any two of these differ by no more than the drift allowance, and often by all of it.
-    pub(super) fn clock(&self, dice: &mut Dice) -> Clock {
+    pub(super) fn rate(&self, dice: &mut Dice) -> i64 {
+        // Tickets are only as exact as the clocks.
+        if self.is_fleet() { 0 } else { DRIFT / 2 * dice.between(-1, 1) }
+    }
+
+    pub(super) fn node_clock(&self, dice: &mut Dice) -> Clock {
         let skew = match self.clocks {
-            Clocks::Steady | Clocks::Near => self.max_ttl / 5,
-            Clocks::Skewed | Clocks::Wild => self.max_ttl * 5,
-            Clocks::Days => 3 * DAY,
+            Clocks::Sound => self.max_ttl / 5,
+            Clocks::Wrong(skew) => skew,
         };
-        Clock { ppm: self.drift_ppm / 2 * dice.between(-1, 1), offset: dice.between(-skew, skew) }
+        Clock { ppm: self.rate(dice), offset: dice.between(-skew, skew) }
     }
 }

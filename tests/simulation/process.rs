@@ -1,4 +1,4 @@
-//! A client's process: its clock, its tasks, which can be stopped, and its way to the nodes.
+//! A client's process: its clocks, its tasks, which can be stopped, and its way to the nodes.
 
 use std::future::poll_fn;
 use std::io;
@@ -9,11 +9,10 @@ use std::time::Duration;
 
 use futures::future::BoxFuture;
 
-use super::clock::{Clock, MS, TrueTime, duration, micros, sleep};
-use super::lists::{Agreement, List};
-use super::views::Awareness;
+use super::clock::{Clock, START, TrueTime, duration, micros, sleep};
+use super::lists::{List, number_in};
+use super::network;
 use super::world::Sim;
-use super::{events, network};
 use crate::config::Endpoint;
 use crate::host::{Dial, Host, Wire};
 use crate::proto::Moment;
@@ -21,13 +20,20 @@ use crate::{Client, Credentials, RestartPolicy};
 
 pub(super) const NEVER: i64 = i64::MAX;
 
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Role {
+    /// It runs all the time, and is started again if it is killed.
+    Resident,
+    /// It lives for one call.
+    Visitor,
+    Operator,
+}
+
 pub(super) struct Process {
     pub(super) id: usize,
-    /// Which of the plan's lists it has, and the nodes on that.
-    pub(super) list: usize,
+    pub(super) role: Role,
     pub(super) nodes: List,
-    /// Whether it has `require_agreement`.
-    pub(super) agrees: bool,
+    pub(super) max_ttl: i64,
     sim: Sim,
     time: TrueTime,
     seed: [u8; 32],
@@ -35,90 +41,75 @@ pub(super) struct Process {
 }
 
 pub(super) struct State {
+    /// The hardware's clock, on which it watches. It stands still during a suspend.
+    pub(super) raw: Clock,
+    /// The system's clock, which a time daemon slews. Timers run on it.
+    system: Clock,
+    /// The clock on which it holds: at each moment the faster of those two.
     pub(super) clock: Clock,
+    pub(super) was_slewed: bool,
     /// Until when the caller's tasks do not run.
     pub(super) caller_stopped: i64,
     /// Until when the library's own task does not run.
     pub(super) driver_stopped: i64,
-    /// Whether the clock has jumped. As across a suspend, timers take no notice.
-    pub(super) jumped: bool,
-    /// The clock never reads less, so setting it back makes it stand still.
-    pub(super) stood_at: i64,
-    /// A rollout has replaced it, so it ends with the work that it has begun.
-    pub(super) retiring: bool,
-    pub(super) views: Awareness,
 }
 
 impl State {
-    pub(super) fn new(clock: Clock) -> Self {
-        Self {
-            clock,
-            caller_stopped: -1,
-            driver_stopped: -1,
-            jumped: false,
-            stood_at: 0,
-            retiring: false,
-            views: Awareness::default(),
-        }
+    /// From `now` on, the system's clock gains `ppm` on the hardware's.
+    pub(super) fn slew(&mut self, now: i64, ppm: i64) {
+        self.system.set_rate(now, self.raw.ppm + ppm);
+        self.clock.set_rate(now, self.raw.ppm + ppm.max(0));
+        self.was_slewed |= ppm != 0;
     }
 
-    /// Has the clock stand still for `span` from `now`, whether or not it does already.
-    pub(super) fn freeze_clock(&mut self, now: i64, span: i64) {
-        self.stood_at = self.read(now);
-        self.clock.offset -= (span - (self.stood_at - self.clock.read(now))).max(0);
-        self.jumped = true;
-    }
-
-    pub(super) fn read(&self, now: i64) -> i64 {
-        self.clock.read(now).max(self.stood_at)
+    pub(super) fn stop(&mut self, until: i64) {
+        self.caller_stopped = until.max(self.caller_stopped);
+        self.driver_stopped = until.max(self.driver_stopped);
     }
 }
 
 impl Process {
-    pub(super) fn start(sim: &Sim, list: usize) -> (Arc<Self>, Client) {
-        Self::start_with(sim, list, sim.plan.lists[list])
-    }
-
-    pub(super) fn start_with(sim: &Sim, list: usize, nodes: List) -> (Arc<Self>, Client) {
+    pub(super) fn start(sim: &Sim, nodes: List, max_ttl: i64, role: Role) -> (Arc<Self>, Client) {
         let mut guard = sim.world();
         let world = &mut *guard;
-        let clock = sim.plan.clock(&mut world.dice);
+        let raw = Clock { ppm: sim.plan.rate(&mut world.dice), offset: 0 };
+        let state = State {
+            raw,
+            system: raw,
+            clock: raw,
+            was_slewed: false,
+            caller_stopped: -1,
+            driver_stopped: -1,
+        };
+        let id = world.processes.len();
         let process = Arc::new(Self {
-            id: world.processes.len(),
-            list,
+            id,
+            role,
             nodes,
-            agrees: match sim.plan.agreement {
-                Agreement::All => true,
-                Agreement::Some => world.dice.percent(50),
-                Agreement::None => false,
-            },
+            max_ttl,
             sim: sim.clone(),
             time: sim.time,
             seed: world.dice.bytes(),
-            state: Arc::new(Mutex::new(State::new(clock))),
+            state: Arc::new(Mutex::new(state)),
         });
         world.network.add_client(&sim.plan, &mut world.dice);
         note!(
             world,
-            "c{} starts on {nodes:?} (agreement: {}), with a clock that gains {} ppm",
-            process.id,
-            process.agrees,
-            clock.ppm
+            "c{id} starts as {role:?} on {nodes:?}, with max_ttl {} ms, and gains {} ppm",
+            max_ttl / 1000,
+            raw.ppm
         );
 
-        let (plan, vault) = (&sim.plan, sim.clone());
-        let mut urls: Vec<_> = nodes.nodes().map(|node| format!("redis://n{node}")).collect();
+        let (plan, vault, mut urls) = (&sim.plan, sim.clone(), nodes.urls());
         // The order of a list must not matter.
-        urls.rotate_left(process.id % nodes.len());
+        urls.rotate_left(id % nodes.len());
         let client = Client::builder(urls)
-            .require_agreement(process.agrees)
             .credentials(move |_| {
                 let password = vault.world().network.ask_vault().map(Credentials::password);
                 std::future::ready(password.ok_or_else(|| "the vault is busy".into()))
             })
-            .max_ttl(duration(plan.max_ttl))
+            .max_ttl(duration(max_ttl))
             .node_timeout(duration(plan.node_timeout))
-            .drift(plan.drift_ppm as f64 / 1e6, duration(2 * MS))
             .restart_policy(if plan.strict {
                 RestartPolicy::Strict
             } else {
@@ -162,23 +153,29 @@ impl Process {
                     alarm.as_mut().reset(time.instant(until));
                     std::task::ready!(alarm.as_mut().poll(cx));
                 }
-                events::credit(&state, || task.as_mut().poll(cx))
+                task.as_mut().poll(cx)
             })
             .await;
         });
     }
 }
 
+/// Far from the epoch, so that mistaking it for a wall clock shows.
+fn moment(reading: i64, start: i64) -> Moment {
+    Moment::from_micros((reading - START + start).cast_unsigned())
+}
+
 impl Host for Process {
     fn now(&self) -> Moment {
-        // Far from the epoch, so that mistaking it for a wall clock shows.
-        Moment::from_micros(
-            (self.state().read(self.time.now()) - super::clock::START + (1 << 40)).cast_unsigned(),
-        )
+        moment(self.state().clock.read(self.time.now()), 1 << 40)
+    }
+
+    fn watch_clock(&self) -> Moment {
+        moment(self.state().raw.read(self.time.now()), 1 << 39)
     }
 
     fn sleep(&self, span: Duration) -> BoxFuture<'static, ()> {
-        let span = duration(self.state().clock.true_span(micros(span)));
+        let span = duration(self.state().system.true_span(micros(span)));
         Box::pin(tokio::time::sleep(span))
     }
 
@@ -191,7 +188,7 @@ impl Host for Process {
     }
 
     fn dial(&self, endpoint: &Endpoint) -> BoxFuture<'static, io::Result<Vec<Dial>>> {
-        let node = usize::from(endpoint.label().as_bytes()[1] - b'0');
+        let node = number_in(&endpoint.label());
         let (sim, client) = (self.sim.clone(), self.id);
         let dial: Dial = Box::pin(async move {
             let delay = sim.world().connect_delay(client, node);

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::clock::{MS, SECOND, duration, sleep};
+use super::clock::{DAY, MS, SECOND, duration, sleep};
 use super::leftovers::nothing_is_left;
-use super::process::Process;
+use super::plan::Scene;
+use super::process::{Process, Role};
 use super::promises::{Request, begin_hold};
 use super::workload::{Kind, NAMES, Patience, acquire};
 use super::world::Sim;
-use super::{calm, lists};
+use super::{calm, cron, operators};
 use crate::{Client, Guard, Lease};
 
 /// "At once": a few round trips, and far less than any lease or poll.
@@ -22,33 +23,34 @@ const PLACE: i64 = 4 * SECOND;
 pub(super) const NEXT_LOOK: i64 = 1200 * MS;
 /// The longest wait before a client dials a node again, with room for drift.
 const REDIAL: i64 = SECOND;
-/// The longest time between two probes of a node, with room for drift.
-const NEXT_PROBE: i64 = 6 * SECOND;
 
 pub(super) type Outcome<T = ()> = Result<T, (&'static str, String)>;
 pub(super) type Caller = (Arc<Process>, Client);
 pub(super) type Taken = (usize, Arc<Guard>);
 
 pub(super) async fn check(sim: &Sim) -> Outcome {
+    // What the last faults have held back arrives, and may change what the nodes store.
+    sleep(sim.plan.node_timeout + AT_ONCE).await;
+    operators::cure(sim).await?;
+    if sim.plan.scene == Scene::Reconfigure {
+        operators::finish_reconfiguring(sim).await?;
+    }
     finish_the_workload(sim).await?;
     sim.world().facts.undisturbed = false;
-    lists::settle(sim).await;
-    // Clients that lived through the faults, to show that none is left stuck.
-    let (a, b) = {
-        let world = &mut *sim.world();
-        let living = world.living();
-        let pair = world.dice.some(2, living.len());
-        (world.processes[living[pair[0]]].clone(), world.processes[living[pair[1]]].clone())
-    };
-    for (process, client) in [&a, &b] {
-        let serving = async || client.status().await.serving() == process.nodes.len();
-        if !serving().await {
-            sleep(REDIAL).await;
-            serving().await;
-            sleep(lease_and_drift(sim)).await;
-            if !serving().await {
+    let [a, b] = two_callers(sim);
+    let members = sim.world().members().len();
+    for caller @ (process, client) in [&a, &b] {
+        // Only a client that has asked for a lock looks after the nodes.
+        let limit = REDIAL + 3 * lease_and_drift(sim) + minimum(sim) + PLACE;
+        let (hold, guard) = within(limit, take(sim, caller, Kind::Mutex, 0), "the calm").await?;
+        sim.world().end_hold(hold);
+        drop(guard);
+        let deadline = sim.time.now() + REDIAL + 2 * lease_and_drift(sim);
+        while client.status().await.serving() != members {
+            if sim.time.now() > deadline {
                 return Err(("progress", format!("c{} does not see every node serve", process.id)));
             }
+            sleep(200 * MS).await;
         }
     }
     let deadline = sim.time.now() + lease_and_drift(sim) + minimum(sim) + PLACE;
@@ -61,7 +63,23 @@ pub(super) async fn check(sim: &Sim) -> Outcome {
     // A client that found the nodes slow may still be pausing between attempts.
     sleep(5 * sim.plan.node_timeout.min(sim.plan.max_ttl / 3)).await;
     calm::check_kinds(sim, &a, &b).await?;
-    hand_over(sim, &a, &b).await
+    hand_over(sim, &a, &b).await?;
+    let has_cron = sim.world().dice.percent(30);
+    if has_cron { cron::check(sim, &b).await } else { Ok(()) }
+}
+
+/// Where it can, clients that lived through the faults, to show that none is left stuck.
+fn two_callers(sim: &Sim) -> [Caller; 2] {
+    let (list, max_ttl) = (sim.plan.lists[0], sim.plan.max_ttl);
+    let mut callers = sim.world().processes.clone();
+    callers.retain(|(it, _)| {
+        it.is_alive() && (it.role, it.nodes, it.max_ttl) == (Role::Resident, list, max_ttl)
+    });
+    while callers.len() < 2 {
+        callers.push(Process::start(sim, list, max_ttl, Role::Resident));
+    }
+    let pair = sim.world().dice.some(2, callers.len());
+    [0, 1].map(|at| callers[pair[at]].clone())
 }
 
 /// The longest minimum hold, with room for drift.
@@ -75,22 +93,18 @@ fn lease_and_drift(sim: &Sim) -> i64 {
 
 /// Every `lock()` that is still waiting gets its guard.
 async fn finish_the_workload(sim: &Sim) -> Outcome {
-    // A time-out, a new connection, a quarantine, the keys of the dead, and their places in the queue.
-    let deadline =
-        sim.plan.calm + sim.plan.node_timeout + REDIAL + 2 * lease_and_drift(sim) + PLACE;
+    // A new connection, the wait of blank nodes, a quarantine, the leases of the dead, and their places in the queue.
+    let deadline = sim.time.now() + REDIAL + 3 * lease_and_drift(sim) + PLACE;
     // The last caller with a minimum hold gives up two leases after the calm.
     let deadline = deadline + 2 * minimum(sim);
     // The last hand-off is delivered within a lease, and an adopter that fails may renew it.
     let deadline = deadline + i64::from(sim.plan.successions) * 2 * lease_and_drift(sim);
-    // A registration that the network held back may name the nodes' ids from before a wipe.
-    // A client that requires agreement takes those for other servers, until it sees that view lapse.
-    let is_strict = sim.plan.lists.len() > 1 && sim.plan.agreement != lists::Agreement::None;
-    let may_see_stale_ids = is_strict && !sim.world().facts.wipes.is_empty();
-    let deadline = deadline + i64::from(may_see_stale_ids) * (sim.plan.lapse() + NEXT_PROBE);
     loop {
         sleep(200 * MS).await;
         let world = sim.world();
-        match world.working.iter().find(|&&id| world.processes[id].0.is_alive()) {
+        // A client whose list has no quorum may wait for ever.
+        let can_win = |it: &Process| it.is_alive() && it.nodes.has_quorum_of(world.members());
+        match world.working.iter().find(|&&id| can_win(&world.processes[id].0)) {
             None => return Ok(()),
             Some(id) if world.now() > deadline => {
                 return Err(("progress", format!("c{id} is still waiting")));
@@ -121,30 +135,41 @@ async fn hand_over(sim: &Sim, a: &Caller, b: &Caller) -> Outcome {
         return Err(("progress", format!("h{hold} was lost with no fault")));
     }
     note!(sim.world(), "h{hold} ends by {ending}");
-    let mut limit = AT_ONCE;
     if ending == "crash" {
         sim.world().kill(&a.0);
-        // The lease, as the slowest node counts it.
-        sleep(sim.plan.max_ttl + sim.plan.max_ttl * sim.plan.drift_ppm / 1_000_000 + 2 * MS).await;
-        if sim.world().is_stored(hold) {
-            return Err((
-                "P5",
-                format!("the key of h{hold} outlived its holder by more than a lease"),
-            ));
-        }
-        limit += NEXT_LOOK;
-    } else {
-        sim.world().end_hold(hold);
-        let guard = Arc::into_inner(guard).expect("the checks have let go of the guard");
-        if ending == "release" {
-            guard.release().await.map_err(|error| ("P5", error.to_string()))?;
-        }
+        // No step of the nodes' clocks may keep the waiter out for longer.
+        let step = sim.world().dice.pick(&[0, DAY, -DAY]);
+        step_clocks(sim, step);
+        // The lease, as the slowest watcher counts it.
+        let lease = sim.plan.with_drift(sim.plan.with_drift(sim.plan.max_ttl));
+        let taken = within(lease + NEXT_LOOK + AT_ONCE, waiter, ending).await?;
+        step_clocks(sim, (-step).max(0));
+        return leaves_nothing(sim, taken, NEXT_LOOK + lease).await;
     }
-    let (hold, guard) = within(limit, waiter, ending).await?;
+    sim.world().end_hold(hold);
+    let guard = Arc::into_inner(guard).expect("the checks have let go of the guard");
+    if ending == "release" {
+        guard.release().await.map_err(|error| ("P5", error.to_string()))?;
+    } else {
+        drop(guard);
+    }
+    leaves_nothing(sim, within(AT_ONCE, waiter, ending).await?, AT_ONCE).await
+}
+
+/// Lets the last hold go. All traces of locks must be gone `after` that.
+async fn leaves_nothing(sim: &Sim, (hold, guard): Taken, after: i64) -> Outcome {
     sim.world().end_hold(hold);
     drop(guard);
-    sleep(AT_ONCE).await;
+    sleep(after).await;
     nothing_is_left(sim)
+}
+
+fn step_clocks(sim: &Sim, step: i64) {
+    let world = &mut *sim.world();
+    for id in 0..sim.plan.nodes {
+        let clock = world.nodes[id].clock;
+        world.set_node_clock(id, clock.error(world.now()) + step, clock.ppm);
+    }
 }
 
 /// Every connection is silently dropped, or ends with its password, while new ones work. That must

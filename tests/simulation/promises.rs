@@ -1,55 +1,24 @@
-//! Promises P1, P2 and P4, each under its own assumptions and no others.
+//! Promises P1, P2 and P4. No run has a fault that they are not made for, so nothing excuses a breach.
 //!
 //! These checks see only what a caller sees: guards, tokens and signals.
 
 use std::fmt;
 use std::sync::Arc;
 
-use super::clock::{MS, SECOND, micros, sleep};
-use super::lists::ByList;
+use super::clock::{DRIFT, MS, micros, sleep};
 use super::process::Process;
 use super::succession::Way;
-use super::trails::When;
 use super::workload::{Kind, NAMES};
 use super::world::{Sim, World};
 use crate::{FencingToken, Guard};
-
-/// What has happened so far that a promise makes an assumption about.
-#[derive(Default)]
-pub(super) struct Facts {
-    /// The plan has no faults, and its workload has not ended.
-    pub(super) undisturbed: bool,
-    pub(super) clock_jumped: bool,
-    /// A node's clock was more than a quarter of `max_ttl` from true time.
-    pub(super) clock_strayed: bool,
-    pub(super) data_lost: bool,
-    /// The latest step at which a node came back to serve without N − Q + 1 others to read.
-    pub(super) unwitnessed: u64,
-    pub(super) wipes: Vec<Wipe>,
-}
-
-impl Facts {
-    /// Whether tokens that were asked for from `step` on are in order, however wrong the clocks.
-    pub(super) fn is_witnessed_since(&self, step: u64) -> bool {
-        self.unwitnessed < step && !self.clock_jumped
-    }
-}
-
-/// A moment at which a loss of data left every node of a list blank or new.
-pub(super) struct Wipe {
-    pub(super) step: u64,
-    pub(super) at: i64,
-    pub(super) lowest_clock: i64,
-    pub(super) refounded: bool,
-}
 
 pub(super) struct Request {
     pub(super) client: usize,
     pub(super) kind: Kind,
     pub(super) names: Vec<usize>,
+    /// The step at which it was made, and the time.
     pub(super) asked: u64,
-    /// How often its client had won by a plain majority by then.
-    pub(super) fallbacks: u64,
+    pub(super) asked_at: i64,
     /// The minimum hold of its lease, or 0.
     pub(super) minimum: i64,
     /// How many permits it takes a semaphore to have.
@@ -61,13 +30,8 @@ pub(super) struct Request {
 pub(super) struct Hold {
     pub(super) request: Request,
     pub(super) token: FencingToken,
-    pub(super) owner: Vec<u8>,
+    pub(super) owner: String,
     pub(super) permit: Option<u32>,
-    pub(super) began: When,
-    pub(super) granted: u64,
-    granted_at: i64,
-    /// The lists whose quorums its grant had to meet.
-    pub(super) met: ByList<bool>,
     /// When its minimum hold ends, at the earliest.
     pub(super) minimum_end: i64,
     /// Until when that must keep others out, once the caller has let go.
@@ -129,15 +93,15 @@ async fn await_the_signal(sim: Sim, process: Arc<Process>, id: usize) {
             sleep(left - MS).await;
             continue;
         }
-        sleep(left + MS + TIMER_SLACK).await;
+        // Timers run on the slewed clock, and the library sleeps for a second at most.
+        let slew = if process.state().was_slewed { 100 * MS } else { 0 };
+        sleep(left + MS + TIMER_SLACK + slew).await;
         let world = &mut *sim.world();
         if world.holds[id].told || world.holds[id].guard.is_none() {
             return;
         }
         if !world.is_valid(id) {
-            let state = process.state();
-            // A timer that was set before a jump of the clock is late by that jump.
-            if state.caller_stopped < began && !state.jumped {
+            if process.state().caller_stopped < began {
                 world.fail("P4", format!("h{id} ran out, and its holder was not told"));
             }
             return;
@@ -158,22 +122,22 @@ impl World {
             "c{client} asks for {kind:?} {:?}: {how}",
             names.iter().map(|&name| NAMES[name]).collect::<Vec<_>>()
         );
-        let fallbacks = self.processes[client].0.state().views.fallbacks;
-        let (asked, permits) = (self.step(), self.plan.permits);
-        Request { client, kind, names, asked, fallbacks, minimum: 0, permits, former: None }
+        let (asked, asked_at, permits) = (self.step(), self.now(), self.plan.permits);
+        Request { client, kind, names, asked, asked_at, minimum: 0, permits, former: None }
     }
 
     fn add_hold(&mut self, request: Request, guard: &Arc<Guard>) -> usize {
-        let (id, token, granted) = (self.holds.len(), guard.token(), self.step());
+        let (id, token) = (self.holds.len(), guard.token());
         let (client, left) = (request.client, guard.remaining());
         note!(
             self,
-            "c{client} holds h{id} ({:?}{}) with token {token}, for {} ms",
+            "c{client} holds h{id} ({:?}{}) as {} with token {token}, for {} ms",
             request.kind,
             guard.permit().map_or(String::new(), |number| format!(" {number}")),
+            guard.owner_id(),
             left.as_millis()
         );
-        self.tally.hold(request.kind, self.plan.nodes);
+        self.tally.hold(request.kind);
         // With P1 for each permit, this is what keeps a semaphore within its number of holders.
         if request.kind == Kind::Permit && guard.permit().is_none_or(|it| it >= request.permits) {
             self.fail("P1", format!("h{id} has none of its {} permits", request.permits));
@@ -183,23 +147,16 @@ impl World {
             token,
             owner: guard.owner_id().into(),
             permit: guard.permit(),
-            began: When::default(),
-            granted,
-            granted_at: self.now(),
-            met: ByList::default(),
             minimum_end: 0,
             kept_until: 0,
             guard: Some(guard.clone()),
             seen_lost: false,
             told: false,
         });
-        self.holds[id].began = self.began(id);
         self.holds[id].minimum_end = self.minimum_end(id);
-        self.check_agreement(id);
         if !self.is_valid(id) {
             self.fail("P1", format!("h{id} was handed out after its validity"));
         }
-        self.look_at_clocks();
         for earlier in 0..id {
             if self.holds[earlier].excludes(&self.holds[id]) {
                 self.check_exclusion(earlier, id);
@@ -213,20 +170,17 @@ impl World {
                 });
             }
         }
-        if !self.holds[id].is_downgraded() {
-            self.check_token_rule(id);
-        }
+        self.check_quorum_rule(id);
         self.check_succession(id);
-        self.check_leader(id);
         id
     }
 
     fn minimum_end(&self, id: usize) -> i64 {
-        let Hold { began, request: Request { minimum, former, .. }, .. } = self.holds[id];
+        let Request { asked_at, minimum, former, .. } = self.holds[id].request;
         if let Some((_, former)) = former {
             return self.holds[former].minimum_end;
         }
-        began.at + minimum - minimum * self.plan.drift_ppm / 1_000_000 - 2 * MS
+        asked_at + minimum - minimum * DRIFT / 1_000_000 - 2 * MS
     }
 
     /// Returns whether it was still held.
@@ -234,7 +188,7 @@ impl World {
         let valid_until = self.now() + self.validity_left(id).unwrap_or(0);
         let held = self.is_valid(id);
         if held {
-            // A release that does not arrive in time leaves the key to expire with its lease.
+            // A release that does not arrive in time leaves the hold to lapse with its lease.
             let arrives =
                 self.facts.undisturbed && self.now() + self.plan.latency + MS < valid_until;
             let limit = if arrives { i64::MAX } else { valid_until };
@@ -260,97 +214,31 @@ impl World {
         let left = micros(hold.guard.as_ref()?.remaining());
         let left = self.processes[hold.request.client].0.state().clock.true_span(left);
         if left > 0 {
-            self.check_validity_rule(id, self.now() + left);
+            self.check_validity_rule(id, left);
         }
         Some(left)
     }
 
-    /// The founding, if any, of nodes that were all blank at some time after `step`.
-    pub(super) fn refounding_since(&self, step: u64) -> impl Iterator<Item = &Wipe> {
-        self.facts
-            .wipes
-            .iter()
-            .filter(move |wipe| wipe.refounded && wipe.step > step && !self.plan.strict)
-    }
-
-    /// Whether all nodes of a list were wiped under one of these two, less than a lease ago.
-    fn was_just_refounded(&self, a: usize, b: usize) -> bool {
-        let first_asked = self.holds[a].request.asked.min(self.holds[b].request.asked);
-        self.refounding_since(first_asked).any(|wipe| wipe.at >= self.now() - self.plan.max_ttl)
-    }
-
-    /// Whether P1 is promised between these two, now.
-    fn exclusion_is_promised(&self, a: usize, b: usize) -> bool {
-        !self.facts.clock_jumped && self.still_meet(a, b) && !self.was_just_refounded(a, b)
-    }
-
     /// P1. Validity has no gaps, so two guards overlap only if one is valid when the other begins.
     fn check_exclusion(&mut self, earlier: usize, id: usize) {
-        if !self.is_valid(earlier) {
-            let kept_until = self.holds[earlier].kept_until;
-            if self.now() < kept_until && self.exclusion_is_promised(earlier, id) {
-                let detail = format!("h{id} began within the minimum hold of h{earlier}");
-                self.fail("the minimum rule", detail);
-            }
-            return;
+        if self.is_valid(earlier) {
+            self.fail("P1", format!("h{earlier} and h{id} are valid at once"));
         }
-        if self.exclusion_is_promised(earlier, id) {
-            return self.fail("P1", format!("h{earlier} and h{id} are valid at once"));
+        // A minimum hold protects no holder, and ends by the nodes' clocks.
+        if self.now() < self.holds[earlier].kept_until && !self.facts.clocks_disturbed {
+            let detail = format!("h{id} began within the minimum hold of h{earlier}");
+            self.fail("the minimum rule", detail);
         }
-        let why = if self.facts.clock_jumped {
-            super::tally::OVERLAP
-        } else if self.was_just_refounded(earlier, id) {
-            super::tally::WIPED
-        } else {
-            self.apart(earlier, id)
-        };
-        self.tally.count(why);
-        note!(self, "h{earlier} and h{id} are valid at once; {why}");
     }
 
-    /// Whether P2 is promised between these two, of which `earlier` was granted first.
-    pub(super) fn order_is_promised(&self, earlier: usize, later: usize) -> bool {
-        let (a, b) = (&self.holds[earlier], &self.holds[later]);
-        let passed =
-            |wipe: &Wipe| b.request.asked > wipe.step && i64::from(a.token) < wipe.lowest_clock;
-        let (facts, first_asked) = (&self.facts, a.request.asked.min(b.request.asked));
-        // Long enough for a view to lapse, and so for every clock that has not strayed to pass a token.
-        let is_long_after = b.began.at > a.granted_at + self.plan.max_ttl + 8 * SECOND
-            && !facts.clock_strayed
-            && !facts.clock_jumped;
-        // Until then the earlier one's view has not lapsed, and after it the clocks order them.
-        let is_soon_after = b.granted_at <= a.began.at + self.plan.max_ttl;
-        let is_agreed = self.always_meet(earlier, later)
-            && !facts.clock_jumped
-            && (is_soon_after || !facts.clock_strayed);
-        (self.met_at_grant(earlier, later) || is_long_after || is_agreed)
-            && (!facts.data_lost || !facts.clock_strayed || facts.is_witnessed_since(first_asked))
-            && self.refounding_since(first_asked).all(passed)
-    }
-
-    /// P2. Where P1 is not promised, two requests that overlap in time may be served in either order.
+    /// P2. Each permit has a counter of its own, and all other kinds of lock share one.
     pub(super) fn check_order(&mut self, earlier: usize, id: usize) {
         let (a, b) = (&self.holds[earlier], &self.holds[id]);
-        if a.is_downgraded() || b.is_downgraded() {
-            return;
+        if !a.is_downgraded() && !b.is_downgraded() && a.permit == b.permit && a.token >= b.token {
+            self.fail(
+                "P2",
+                format!("h{id} has token {}, after h{earlier} had {}", b.token, a.token),
+            );
         }
-        let is_later = a.granted < b.request.asked || !self.facts.clock_jumped;
-        if a.token < b.token || (a.token > b.token && !is_later) {
-            return;
-        }
-        let detail = format!("h{id} has token {}, after h{earlier} had {}", b.token, a.token);
-        if self.order_is_promised(earlier, id) {
-            return self.fail("P2", detail);
-        }
-        let why = match self.met_at_grant(earlier, id) {
-            true => "beyond: token out of order",
-            false if self.has_fallen_back(earlier) || self.has_fallen_back(id) => {
-                "beyond: token out of order, by a plain majority"
-            }
-            false => "beyond: token out of order, between lists unknown to each other",
-        };
-        note!(self, "{detail}; {why}");
-        self.storage.tokens_unordered = true;
-        self.tally.count(why);
     }
 }

@@ -3,144 +3,150 @@
 //! A broken rule breaks a promise only if a second client comes at just the wrong time. These
 //! checks need no such luck.
 
-use super::clock::{MS, START, micros};
-use super::plan::Clocks;
-use super::promises::Hold;
-use super::stored::{Marker, View};
-use super::trails::Trail;
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::clock::MS;
+use super::stored::{Record, Standing};
 use super::world::World;
-use crate::proto::floor::GRACE;
+
+/// How many of the nodes' answers to one owner are searched for a quorum.
+const MOST_BACKERS: usize = 14;
+
+/// What the nodes have stored so far in a run.
+#[derive(Default)]
+pub(super) struct Ledger {
+    /// For each owner id, the standing of each node that wrote a record for it while it served.
+    backers: BTreeMap<String, Vec<Arc<Standing>>>,
+    /// The seats of each version of each set.
+    rosters: BTreeMap<(String, u64), Vec<u64>>,
+}
+
+impl Ledger {
+    pub(super) fn sets(&self) -> usize {
+        self.rosters.keys().filter(|(_, version)| *version == 1).count()
+    }
+}
+
+/// Whether these have distinct seats of one roster, are a quorum of it, and none disowns another.
+fn is_quorum(voters: &[&Standing]) -> bool {
+    let agree = |a: &Standing, b: &Standing| {
+        let (Some((seat, epoch)), Some((other, _))) = (&a.seat, &b.seat) else { return false };
+        (&a.set, a.version) == (&b.set, b.version)
+            && a.seats.contains(seat)
+            && (seat != other || std::ptr::eq(a, b))
+            && b.epochs.get(seat).is_none_or(|known| known <= epoch)
+    };
+    2 * voters.len() > voters[0].seats.len()
+        && voters.iter().all(|a| voters.iter().all(|b| agree(a, b)))
+}
 
 impl World {
-    /// The witness rule: a node's floor is above the tokens from before its loss, whatever the
-    /// clocks say, if enough others have served since its quarantine ended.
-    pub(super) fn floor_was_stored(&mut self, id: usize, view: &View) {
-        let (now, node) = (self.now(), &self.nodes[id]);
-        let (reborn, over) = (node.reborn, node.born + self.longest_validity());
-        // Later than this, it may have come from a client that found the others silent.
-        let is_prompt = node.clock.read(now) - view.served_until < micros(GRACE);
-        let steady = self.nodes.iter().filter(|it| it.serves_since.is_some_and(|at| at < over));
-        // Where lists differ, it may have come from a client that knew nothing of the other.
-        let has_witnesses =
-            self.plan.lists.len() == 1 && steady.count() > self.plan.nodes - self.plan.quorum();
-        self.nodes[id].serves_since = Some(now);
-        note!(self, "  n{id} has the floor {}", view.floor);
-        if reborn == 0 {
-            return;
-        }
-        if view.marker == Marker::Founded || !is_prompt || !has_witnesses {
-            self.tally.count("path: return without witnesses");
-            self.facts.unwitnessed = self.step();
-            return;
-        }
-        self.tally.count(if self.plan.clocks == Clocks::Days {
-            "path: return with witnesses, and clocks wrong by days"
-        } else {
-            "path: return with witnesses"
-        });
-        let is_missed = |hold: &Hold| {
-            hold.granted < reborn
-                && self.facts.is_witnessed_since(hold.request.asked)
-                && i64::from(hold.token) >= view.floor
-        };
-        if let Some(hold) = self.holds.iter().position(is_missed) {
-            self.break_rule("the witness rule", format!("n{id}'s floor is not above h{hold}"));
-        }
-    }
-
-    pub(super) fn longest_validity(&self) -> i64 {
-        self.plan.max_ttl - self.plan.max_ttl * self.plan.drift_ppm / 2_000_000
-    }
-
-    /// The founding rule: a node skips its quarantine only if all N were new at one moment of its life.
-    pub(super) fn marker_changed(&mut self, client: usize, node: usize, marker: Marker) {
+    pub(super) fn note_standing(&mut self, client: usize, id: usize, standing: Standing) {
+        let (now, standing) = (self.now(), Arc::new(standing));
+        let before = std::mem::replace(&mut self.nodes[id].standing, standing.clone());
+        let Standing { incarnation, state, set, version, members, seats, epochs, .. } = &*standing;
         note!(
             self,
-            "  n{node} is {marker:?}, by c{client}, at {} ms on its clock",
-            (self.nodes[node].clock.read(self.now()) - START) / MS
+            "  n{id} is {incarnation}, {state}, by c{client}: set {set:?}, version {version} of {members:?}, {epochs:?}"
         );
-        match marker {
-            Marker::Recovering => self.tally.count("path: node recovering"),
-            Marker::Founded => {
-                self.tally.count("path: node founded");
-                self.nodes[node].founded = true;
-                if self.plan.founding_race && self.dice.percent(20) {
-                    self.ambush(client, node);
-                }
-                if !self.nodes[node].saw_all_new {
-                    self.break_rule(
-                        "the founding rule",
-                        format!("n{node} was founded, and the nodes were never all new"),
-                    );
-                } else {
-                    self.facts.wipes.iter_mut().for_each(|wipe| wipe.refounded = true);
+        if *incarnation != before.incarnation {
+            self.nodes[id].records.clear();
+        }
+        if standing.serves() {
+            self.nodes[id].forgotten.take_if(|old| old != incarnation);
+        }
+        match (before.state.as_str(), state.as_str()) {
+            ("unseated", "seated") => self.nodes[id].seated_at = now,
+            // The quarantine rule: a node that returns sits out the longest lease, in true time.
+            ("seated", "serving") if *incarnation == before.incarnation => {
+                self.tally.count("path: return after a quarantine");
+                let sat_out = now - self.nodes[id].seated_at;
+                if sat_out < before.limit.min(standing.limit).min(self.plan.shortest_max_ttl()) {
+                    let detail = format!("n{id} serves after {} ms", sat_out / MS);
+                    self.break_rule("the quarantine rule", detail);
                 }
             }
             _ => {}
         }
-    }
-
-    /// Whether a quorum of its client's nodes pass for this hold.
-    pub(super) fn has_quorum(&self, id: usize, passes: impl Fn(&Trail, usize) -> bool) -> bool {
-        self.backers(id, passes).is_quorum_of(self.processes[self.holds[id].request.client].0.nodes)
-    }
-
-    /// The winning rule: the nodes that pass also meet every quorum of each list that must be met.
-    fn check_winning_rule(&mut self, id: usize, passes: impl Fn(&Trail, usize) -> bool) {
-        let (nodes, lists) = (self.backers(id, passes), &self.plan.lists);
-        let is_missed = |&at: &usize| self.must_meet(id, at) && !nodes.blocks(lists[at]);
-        if let Some(list) = (0..lists.len()).find(is_missed).map(|at| lists[at]) {
-            let detail = format!("h{id} rests on {nodes:?} beside {list:?}, with no warning");
-            self.break_rule("the winning rule", detail);
+        // The roster rule: a version has one roster, however many `reconfigure`s race.
+        if let Some(set) = set
+            && self.ledger.rosters.entry((set.clone(), *version)).or_insert(seats.clone()) != seats
+        {
+            self.break_rule("the roster rule", format!("version {version} has two rosters"));
         }
     }
 
-    /// A guard is valid only for as long as a quorum of serving nodes has agreed to keep its key.
-    pub(super) fn check_validity_rule(&mut self, id: usize, until: i64) {
-        if self.facts.clock_jumped {
-            return;
+    /// Takes note of the records that a call has left, and returns whether any is new. The call has
+    /// `named` some owners for another purpose than to credit watched time.
+    pub(super) fn note_records(
+        &mut self,
+        id: usize,
+        records: Vec<Record>,
+        named: &[String],
+    ) -> bool {
+        let (now, standing) = (self.now(), self.nodes[id].standing.clone());
+        let (mut before, mut granted) = (std::mem::take(&mut self.nodes[id].records), false);
+        for record in records {
+            let is_it =
+                |(it, _): &(Record, _)| (&it.name, &it.owner) == (&record.name, &record.owner);
+            let old = before.iter().position(is_it).map(|at| before.swap_remove(at));
+            let Record { name, owner, token, .. } = &record;
+            if old.is_none() {
+                note!(self, "  n{id} gives {name} to {owner}, with the offer {token}");
+                granted = true;
+            }
+            let written = old.filter(|(it, _)| it.tick == record.tick).map(|(_, at)| at);
+            if written.is_none() && standing.serves() {
+                let backers = self.ledger.backers.entry(owner.clone()).or_default();
+                if !backers.contains(&standing) {
+                    backers.push(standing.clone());
+                }
+            }
+            self.nodes[id].records.push((record, written.unwrap_or(now)));
         }
-        let keeps = |trail: &Trail, node: usize| trail.kept_until[node] >= until;
-        let detail = |lack| format!("h{id} is valid until {} ms, and no quorum {lack}", until / MS);
-        if !self.has_quorum(id, keeps) {
-            self.break_rule("the validity rule", detail("agreed to that"));
+        // The watch rule: only its owner ends a record before its lease has passed in true time.
+        for (Record { name, owner, lease, .. }, written) in before {
+            note!(self, "  n{id} no longer has {name} for {owner}");
+            if named.contains(&owner) {
+                continue;
+            }
+            self.tally.count("path: lease watched to its end");
+            if now < written + lease {
+                let early = (written + lease - now) / MS;
+                let detail = format!("n{id} has ended the lease of {owner} {early} ms early");
+                self.break_rule("the watch rule", detail);
+            }
         }
-        // The registration rule: when they agreed, they had its client's view for at least as long.
-        if !self.has_quorum(id, |it, node| keeps(it, node) && it.registered_until[node] >= until) {
-            self.break_rule("the registration rule", detail("had its view for that long"));
-        }
-        self.check_winning_rule(id, keeps);
+        granted
     }
 
-    /// A token is handed out only once a quorum has had a mark that high while it held the key.
-    pub(super) fn check_token_rule(&mut self, id: usize) {
-        let token = i64::from(self.holds[id].token);
-        if !self.has_quorum(id, |trail, node| trail.mark[node] >= token) {
-            self.break_rule(
-                "the token rule",
-                format!("h{id} has token {token}, and no quorum had that mark under its key"),
-            );
-        }
-        self.check_winning_rule(id, |trail, node| trail.mark[node] >= token);
-        // The cap rule: it is below the floor of any node that forgets from now on.
-        if !self.facts.clock_strayed && token > START + self.now() + self.plan.max_ttl / 2 {
-            self.break_rule(
-                "the cap rule",
-                format!("h{id} has token {token}, too far ahead of the time"),
-            );
-        }
-        // The floor rule: nor is it below the floor of a node of its quorum, which must have one.
-        let above_floor =
-            |trail: &Trail, node: usize| trail.floor[node].is_some_and(|floor| floor <= token);
-        if !self.has_quorum(id, above_floor) {
-            self.break_rule(
-                "the floor rule",
-                format!("h{id} has token {token}, below the floor of a node that it needed"),
-            );
+    /// The quorum rule: a guard rests on votes that may be counted together.
+    pub(super) fn check_quorum_rule(&mut self, hold: usize) {
+        let backers = self.ledger.backers.get(&self.holds[hold].owner).map_or(&[][..], |it| it);
+        let backers = &backers[backers.len().saturating_sub(MOST_BACKERS)..];
+        let choice = |mask: u32| {
+            let chosen = backers.iter().enumerate().filter(|(at, _)| mask >> at & 1 == 1);
+            chosen.map(|(_, it)| &**it).collect::<Vec<_>>()
+        };
+        if !(1..1 << backers.len()).any(|mask| is_quorum(&choice(mask))) {
+            self.break_rule("the quorum rule", format!("no quorum of members granted h{hold}"));
         }
     }
 
-    pub(super) fn break_rule(&mut self, rule: &'static str, detail: String) {
+    /// The validity rule: while a guard is valid, no majority can have let its lease run out.
+    pub(super) fn check_validity_rule(&mut self, hold: usize, left: i64) {
+        let (owner, until) = (&self.holds[hold].owner, self.now() + left);
+        let records = self.nodes.iter().flat_map(|node| &node.records);
+        let ends = records.filter(|(it, _)| it.owner == *owner).map(|(it, at)| at + it.lease);
+        // A node that has forgotten the record keeps its promise by a quarantine instead.
+        if self.facts.restarts == 0 && ends.max().is_none_or(|end| end < until) {
+            let detail = format!("h{hold} is valid until {} ms, and no node agreed", until / MS);
+            self.break_rule("the validity rule", detail);
+        }
+    }
+
+    fn break_rule(&mut self, rule: &'static str, detail: String) {
         if !self.options.promises_only {
             self.fail(rule, detail);
         }

@@ -15,37 +15,15 @@ use super::{Call, Options, run};
 use crate::testing::server::Server;
 use crate::testing::server::store::Store;
 
-const KEYS: [&str; 9] = [
-    "x",
-    "y",
-    "redfence:queue:x",
-    "redfence:queue:y",
-    "redfence:readers:x",
-    "redfence:readers:y",
-    "redfence:permits:x",
-    "redfence:leader:x",
-    "redfence:views",
-];
+const KEYS: [&str; 4] = ["x", "y", "redfence:queue:x", "redfence:queue:y"];
 
-/// Each must begin a signature among the calls that are compared.
-const VERBS: [&str; 7] =
-    ["retain", "succeed:", "succeed downgrade", "detach", "adopt", "restore", "observe"];
+/// Each must be among the words of the calls that are compared.
+const VERBS: [&str; 8] =
+    ["wait", "requeue", "renew", "repair", "transfer", "credit", "observe", "membership"];
 
 /// Each must be in a reply.
-const WORDS: [&str; 12] = [
-    "new",
-    "founded",
-    "recovering",
-    "claimed",
-    "offer",
-    "held",
-    "queued",
-    "free",
-    "other",
-    "error",
-    "permit",
-    "leader",
-];
+const WORDS: [&str; 10] =
+    ["seated", "serving", "offer", "held", "queued", "record", "free", "other", "permit", "leader"];
 
 struct Pair {
     real: redis::Connection,
@@ -79,8 +57,10 @@ impl Pair {
     fn comparable(&mut self, value: Value) -> Value {
         match value {
             Value::ServerError(error) => Value::SimpleString(error.code().into()),
-            Value::BulkString(text) if text.starts_with(b"WRONGTYPE") => {
-                Value::SimpleString("WRONGTYPE".into())
+            Value::BulkString(text)
+                if text.starts_with(b"WRONGTYPE") || text.starts_with(b"ERR ") =>
+            {
+                Value::SimpleString("an error".into())
             }
             Value::Array(items) => {
                 Value::Array(items.into_iter().map(|item| self.comparable(item)).collect())
@@ -104,23 +84,22 @@ impl Pair {
     }
 }
 
-/// The order of keys and the cursors are each server's own affair, so whole walks are compared.
+/// The order of fields and the cursors are each server's own affair, so whole walks are compared.
 #[test]
 fn the_in_memory_node_scans_as_redis_does() {
     let node = Node::start(Spec::new());
     let real = redis::Client::open(node.url()).unwrap().get_connection().unwrap();
     let model = Server::new(1, Store::default());
     let mut pair = Pair { real, model, now: 0, heard: BTreeSet::new() };
-    for key in ["a", "ab", "a*", "a*b", "[a]", "\\", "b"] {
-        pair.call(&["SET", key, "1"]);
+    for field in ["a", "ab", "a*", "a*b", "[a]", "\\", "b"] {
+        pair.call(&["HSET", "hash", field, "1"]);
     }
-    pair.call(&["ZADD", "a set", "1", "member"]);
     for pattern in ["*", "a*", "a\\**", "\\[a\\]*", "\\\\*", "c*"] {
         let walk = |ask: &mut dyn FnMut(&redis::Cmd) -> Value| {
             let (mut cursor, mut keys) = (0_u64, BTreeSet::new());
             loop {
-                let mut step = redis::cmd("SCAN");
-                step.arg(cursor).arg(&["MATCH", pattern, "COUNT", "2", "TYPE", "string"]);
+                let mut step = redis::cmd("HSCAN");
+                step.arg("hash").arg(cursor).arg(&["MATCH", pattern, "COUNT", "2"]);
                 let found: Vec<String>;
                 (cursor, found) = redis::from_redis_value(ask(&step)).unwrap();
                 keys.extend(found);
@@ -158,9 +137,11 @@ fn the_in_memory_node_answers_random_script_calls_as_redis_does() {
             run(seeds.next().unwrap(), Options { wire: true, ..Options::default() }).calls;
         // The frozen clock stays within one day.
         calls.retain(|call| call.node == 0 && (call.now - START).abs() < 3600 * SECOND);
+        // A sweep's order is the server's own affair.
+        calls.retain(|call| !call.words.iter().any(|word| word == b"sweep"));
         let missing = verbs.len();
         let words = || calls.iter().flat_map(|call| &call.words);
-        verbs.retain(|verb| !words().any(|word| word.starts_with(verb.as_bytes())));
+        verbs.retain(|verb| !words().any(|word| word == verb.as_bytes()));
         if has_enough && verbs.len() == missing {
             continue;
         }
@@ -189,9 +170,9 @@ fn the_in_memory_node_answers_random_script_calls_as_redis_does() {
             let key = dice.pick(&KEYS);
             pair.call(&["PTTL", key]);
             pair.call(&["GET", key]);
-            pair.call(&["ZREVRANGE", key, "0", "-1", "WITHSCORES"]);
+            pair.call(&["ZRANGE", key, "0", "-1"]);
             compared += 1;
         }
-        pair.call(&["GET", "redfence:node"]);
+        pair.call(&["HMGET", "redfence:node", "tick", "top", "@x", "@y"]);
     }
 }

@@ -6,27 +6,20 @@ use super::workload::{Kind, MOST_PERMITS, NAMES};
 use super::world::World;
 use crate::fence::local::Fence;
 
-/// One for each permit of each name. Every other kind of lock uses that of the first permit.
-const COUNTERS: usize = NAMES.len() * MOST_PERMITS as usize;
+/// For each name: one for each permit, and one for all other kinds of lock.
+const COUNTERS: usize = NAMES.len() * (MOST_PERMITS as usize + 1);
 
 pub(super) struct Storage {
     fence: Fence<usize>,
     counters: [u64; COUNTERS],
     /// For each counter, the holds whose claims were accepted.
     claims: [Vec<usize>; COUNTERS],
-    /// P2 failed where it is not promised, so P3 is not promised either.
-    pub(super) tokens_unordered: bool,
 }
 
 impl Default for Storage {
     fn default() -> Self {
         let fence = Fence::new(COUNTERS);
-        Self {
-            fence,
-            counters: Default::default(),
-            claims: Default::default(),
-            tokens_unordered: false,
-        }
+        Self { fence, counters: Default::default(), claims: Default::default() }
     }
 }
 
@@ -46,7 +39,8 @@ impl World {
     /// Returns the counters that the fence let it read, with their values.
     pub(super) fn claim_and_read(&mut self, id: usize) -> Vec<(usize, u64)> {
         let hold = &self.holds[id];
-        let first = NAMES.len() * (hold.permit.unwrap_or(0) % MOST_PERMITS) as usize;
+        let first =
+            NAMES.len() * hold.permit.map_or(0, |permit| 1 + permit % MOST_PERMITS) as usize;
         let names = hold.request.names.iter().map(|name| first + name);
         let names: Vec<_> = names.filter(|&name| self.claim(id, name)).collect();
         names.iter().for_each(|&name| self.storage.claims[name].push(id));
@@ -64,8 +58,7 @@ impl World {
             let mut since =
                 self.storage.claims[name].iter().skip_while(|&&other| other != id).skip(1);
             let overtaken = since.any(|&other| self.holds[other].excludes(&self.holds[id]));
-            if (overtaken || self.storage.counters[name] != value) && !self.storage.tokens_unordered
-            {
+            if overtaken || self.storage.counters[name] != value {
                 self.fail(
                     "P3",
                     format!(

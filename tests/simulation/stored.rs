@@ -1,176 +1,123 @@
-//! Reads a node's keys, for the checks of the rules and for the history.
+//! Reads a node's hash, with no help from the library, for the checks and for the history.
+
+use std::collections::BTreeMap;
 
 use super::clock::MS;
-use super::lists::{ByList, List};
-use super::workload::NAMES;
-use crate::proto::token::slot;
-use crate::testing::server::resp::Reply;
-use crate::testing::server::store::{Store, Value};
+use super::lists::{List, number_in};
+use crate::testing::server::store::{Fields, Store};
 
-pub(super) const MARKER: &[u8] = b"redfence:node";
-/// The bytes of the marker that come before the marks.
-const HEADER: usize = 2048;
-/// Where the header has a list's digest, and then `sealed` or a challenge.
-const SEAL: usize = 1984;
-const PERMITS: &[u8] = b"rf:permits:";
+pub(super) const HASH: &[u8] = b"redfence:node";
 
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) enum Marker {
-    #[default]
-    Blank,
-    New,
-    Recovering,
-    Founded,
-}
+/// How many have had a seat before, and the incarnation that has it. The higher supersedes.
+pub(super) type Epoch = (u64, String);
 
-#[derive(Clone, PartialEq)]
-pub(super) struct Owner {
-    pub(super) id: Vec<u8>,
-    pub(super) permit: Option<u32>,
-}
-
-#[derive(Default)]
-pub(super) struct Lock {
-    /// Each with the last millisecond of its lease on the node's clock.
-    pub(super) holders: Vec<(Owner, i64)>,
-    pub(super) mark: i64,
-    /// How many permits are marked as taken.
-    pub(super) taken: usize,
-    /// Whether a key of the semaphore expires before the lease of one of its holders ends.
-    pub(super) expires_early: bool,
-    /// A leader's owner id, token and value, parted by spaces.
-    pub(super) shown: Vec<u8>,
-}
-
+/// A node's own state, and the membership that it stores.
 #[derive(Default, PartialEq)]
-pub(super) struct Seal {
-    pub(super) digest: Vec<u8>,
-    /// `sealed`, or a challenge.
-    pub(super) word: Vec<u8>,
+pub(super) struct Standing {
+    pub(super) incarnation: String,
+    pub(super) revision: u64,
+    pub(super) state: String,
+    pub(super) seat: Option<(u64, Epoch)>,
+    /// The longest lease that it grants.
+    pub(super) limit: i64,
+    pub(super) set: Option<String>,
+    pub(super) version: u64,
+    pub(super) members: List,
+    /// The seats of those members.
+    pub(super) seats: Vec<u64>,
+    /// The members of the version before, and those that are proposed for the next.
+    pub(super) former: List,
+    pub(super) proposed: List,
+    pub(super) epochs: BTreeMap<u64, Epoch>,
 }
 
-#[derive(Default)]
-pub(super) struct View {
-    pub(super) marker: Marker,
-    pub(super) seal: Seal,
-    pub(super) floor: i64,
-    /// When the quarantine that it has completed ended, by its clock.
-    pub(super) served_until: i64,
-    pub(super) locks: [Lock; NAMES.len()],
+/// A lease record.
+#[derive(Clone, PartialEq)]
+pub(super) struct Record {
+    pub(super) name: String,
+    pub(super) owner: String,
+    pub(super) tick: u64,
+    pub(super) lease: i64,
+    pub(super) token: u64,
 }
 
-impl View {
-    pub(super) fn of(store: &Store) -> Self {
-        let Ok(Some(text)) = store.text(MARKER) else { return Self::default() };
-        let word = |index| text.split(|&byte| byte == b' ').nth(index);
-        let number = |index| str::from_utf8(word(index).unwrap()).unwrap().parse::<i64>().unwrap();
-        let marker = match word(3) {
-            Some(b"new") => Marker::New,
-            Some(b"recovering") => Marker::Recovering,
-            Some(b"founded") => Marker::Founded,
-            _ => panic!("a marker in no known state: {}", text[..64].escape_ascii()),
-        };
-        let lock = |name| {
-            let at = HEADER + 8 * slot(name) as usize;
-            let text_of = |key: &str| store.text(key.as_bytes()).ok().flatten();
-            let marks = text_of(name).and_then(|value| value.strip_prefix(PERMITS));
-            let shown = text_of(&format!("redfence:leader:{name}"));
-            Lock {
-                taken: marks.into_iter().flatten().filter(|&&mark| mark == b'#').count(),
-                expires_early: marks.is_some() && permits_expire_early(store, name),
-                shown: shown.map_or(Vec::new(), |it| it.to_vec()),
-                holders: holders(store, name),
-                mark: i64::from_be_bytes(text[at..at + 8].try_into().unwrap()),
-            }
-        };
-        let mut seal = text[SEAL..HEADER].split(|&byte| byte == b' ').map(<[u8]>::to_vec);
-        Self {
-            marker,
-            seal: Seal { digest: seal.next().unwrap(), word: seal.next().unwrap() },
-            floor: number(8),
-            served_until: number(5) + number(7),
-            locks: NAMES.map(lock),
-        }
-    }
+fn fields(store: &Store) -> Option<&Fields> {
+    store.fields(HASH).unwrap()
 }
 
-/// What the answer to a probe says.
-#[derive(Clone, Copy)]
-pub(super) struct Shown {
-    pub(super) serves: bool,
-    /// Whether the probe has registered a view, and so was told of the seal.
-    pub(super) registers: bool,
-    /// For each list that is among the views, how long it will stay there by the node's clock.
-    pub(super) left: ByList<Option<i64>>,
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap()
 }
 
-impl Shown {
-    /// `None` for the reply of another script.
-    pub(super) fn of(reply: &Reply, lists: &[List]) -> Option<Self> {
-        let Reply::Array(items) = reply else { return None };
-        let [
-            Reply::Bulk(_),
-            ..,
-            Reply::Bulk(seal),
-            Reply::Bulk(standing),
-            _,
-            _,
-            Reply::Array(views),
-        ] = &items[..]
-        else {
+fn number(word: &str) -> u64 {
+    word.parse().unwrap_or_else(|_| panic!("a node has stored '{word}' for a number"))
+}
+
+impl Standing {
+    /// What the node stores now, unless that is still this.
+    pub(super) fn changed(&self, store: &Store) -> Option<Self> {
+        let field = |name: &str| fields(store)?.get(name.as_bytes()).map(|it| text(it));
+        let (incarnation, revision) = (field("incarnation").unwrap_or(""), field("revision"));
+        let revision = revision.map_or(0, number);
+        if (incarnation, revision) == (&self.incarnation, self.revision) {
             return None;
-        };
-        let mut shown = Self {
-            serves: standing == b"serves",
-            registers: !seal.is_empty(),
-            left: ByList::default(),
-        };
-        for view in &views[1..] {
-            let Reply::Array(fields) = view else { panic!("a view that is no array: {view}") };
-            let [Reply::Bulk(text), Reply::Int(left), ..] = &fields[..] else {
-                panic!("a view of no known form: {view}")
-            };
-            // After `max_ttl`, a word for each node, which begins with its address, as in `n3:6379`.
-            let members = text.split(|&byte| byte == b' ').skip(1);
-            let nodes = List::of(members.map(|word| usize::from(word[1] - b'0')));
-            let list = lists.iter().position(|list| *list == nodes).expect("a list of the plan");
-            shown.left[list] = shown.left[list].max(Some(left * MS));
         }
-        Some(shown)
+        let seat = |(seat, count)| (number(seat), (number(count), incarnation.to_owned()));
+        let mut read = Self {
+            incarnation: incarnation.into(),
+            revision,
+            state: field("state").unwrap_or("").into(),
+            seat: field("seat").and_then(|it| it.split_once(' ')).map(seat),
+            limit: field("limit").map_or(0, number).cast_signed() * MS,
+            ..Self::default()
+        };
+        let (mut is_proposal, one) = (false, |address| List::of([number_in(address)]));
+        for line in field("membership").unwrap_or("").lines() {
+            match *line.split(' ').collect::<Vec<_>>() {
+                ["set", set, ..] => read.set = Some(set.into()),
+                ["roster", version, _] => read.version = number(version),
+                ["proposal", ..] => is_proposal = true,
+                ["member", _, _, at] if is_proposal => read.proposed = read.proposed.with(one(at)),
+                ["member", seat, _, at] => {
+                    read.members = read.members.with(one(at));
+                    read.seats.push(number(seat));
+                }
+                ["former", _, _, at] if !is_proposal => read.former = read.former.with(one(at)),
+                ["epoch", seat, count, incarnation] => {
+                    read.epochs.insert(number(seat), (number(count), incarnation.into()));
+                }
+                _ => {}
+            }
+        }
+        Some(read)
+    }
+
+    pub(super) fn serves(&self) -> bool {
+        self.state == "serving"
     }
 }
 
-fn holders(store: &Store, name: &str) -> Vec<(Owner, i64)> {
-    let Some(entry) = store.keys.get(name.as_bytes()) else { return Vec::new() };
-    let last = entry.expires.expect("a lock's key expires");
-    let members = |set| {
-        let scores = store.scores(format!("redfence:{set}:{name}").as_bytes()).unwrap();
-        scores.into_iter().flatten().map(|(id, &score)| (id, score as i64))
+/// The records of holders. Those that are kept for a minimum hold protect nobody, and are left out.
+pub(super) fn records(store: &Store) -> Vec<Record> {
+    let read = |(field, value): (&Vec<u8>, &Vec<u8>)| {
+        let (_, name) = text(field).split_once('@')?;
+        match *text(value).split(' ').collect::<Vec<_>>() {
+            [owner, tick, lease, _, _, _, "held", _, _, _, token, ..] => Some(Record {
+                name: name.into(),
+                owner: owner.into(),
+                tick: number(tick),
+                lease: number(lease).cast_signed() * MS,
+                token: number(token),
+            }),
+            _ => None,
+        }
     };
-    // A member of a set has lapsed in the millisecond of its `end`.
-    let holder =
-        |id: &Vec<u8>, permit, end: i64| (Owner { id: id.clone(), permit }, last.min(end - 1));
-    match &entry.value {
-        Value::Text(value) if value.starts_with(PERMITS) => members("permits")
-            .map(|(id, score)| holder(id, Some((score % 1024) as u32), score / 1024))
-            .collect(),
-        Value::Text(id) if id != b"rf:shared" => vec![holder(id, None, i64::MAX)],
-        _ => members("readers").map(|(id, end)| holder(id, None, end)).collect(),
-    }
+    fields(store).into_iter().flatten().filter_map(read).collect()
 }
 
-fn permits_expire_early(store: &Store, name: &str) -> bool {
-    let set = format!("redfence:permits:{name}");
-    let scores = store.scores(set.as_bytes()).unwrap().into_iter().flatten();
-    let last = scores.map(|(_, &score)| score as i64 / 1024 - 1).max();
-    [name, &set].iter().any(|key| store.keys.get(key.as_bytes()).and_then(|it| it.expires) < last)
-}
-
-pub(super) fn has_tail(store: &Store, name: &str) -> bool {
-    store.keys.contains_key(format!("redfence:tickets:{name}").as_bytes())
-}
-
-/// Whether the key is a client's record or its view, which last for as long as the client runs.
-pub(super) fn is_registration(key: &[u8]) -> bool {
-    key.starts_with(b"redfence:client:") || key.starts_with(b"redfence:view")
+/// A key or a field that belongs to a lock or a waiter, if there is one.
+pub(super) fn trace_of_a_lock(store: &Store) -> Option<String> {
+    let key = store.keys.keys().find(|key| *key != HASH && !key.starts_with(b"redfence:client"));
+    let field = || fields(store)?.keys().find(|field| field.contains(&b'@'));
+    key.or_else(field).map(|it| text(it).into())
 }

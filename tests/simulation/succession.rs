@@ -5,10 +5,10 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::clock::{duration, sleep};
-use super::process::Process;
+use super::process::{Process, Role};
 use super::progress::Taken;
 use super::promises::Request;
-use super::workload::{Kind, is_outvoted, task_ends, use_guard};
+use super::workload::{Kind, task_ends, use_guard};
 use super::world::{Sim, World};
 use crate::{ErrorKind, Guard, Handoff, Result};
 
@@ -65,7 +65,10 @@ fn deliver(sim: &Sim, hold: usize, handoff: Handoff) {
     let (process, client, delay) = {
         let world = &mut *sim.world();
         let mut workers = world.living();
-        workers.retain(|&id| !world.processes[id].0.state().retiring);
+        workers.retain(|&id| {
+            let it = &world.processes[id].0;
+            it.role == Role::Resident && it.max_ttl == sim.plan.max_ttl
+        });
         if workers.is_empty() {
             return;
         }
@@ -83,7 +86,7 @@ fn deliver(sim: &Sim, hold: usize, handoff: Handoff) {
             Err(Some(ErrorKind::Lost)) => sim.world().tally.count("path: hand-off gone"),
             Err(_) => {}
         }
-        task_ends(&sim, &me, &client).await;
+        task_ends(&sim, &me);
     });
 }
 
@@ -109,7 +112,7 @@ async fn call<T>(
     answer.map_err(|error| {
         note!(world, "c{} {error}", me.id);
         let is_expected = matches!(error.kind(), ErrorKind::Lost | ErrorKind::Unavailable);
-        if !is_expected && !is_outvoted(sim, me, &error) {
+        if !is_expected && !world.is_misconfigured(me, &error) {
             world.fail("answer", format!("c{} got {:?}: {error}", me.id, error.kind()));
         }
         Some(error.kind())
@@ -141,15 +144,11 @@ impl World {
                 "the downgrade rule"
             }
         };
-        let is_promised = !self.facts.clock_jumped
-            && self.refounding_since(self.holds[former].request.asked).next().is_none();
         let intrudes = |&other: &usize| {
             self.holds[other].excludes(&self.holds[id])
                 && self.holds[other].request.former != Some((way, former))
-                && self.still_meet(other, former)
-                && self.met_at_grant(other, id)
         };
-        if let Some(other) = (former + 1..id).find(intrudes).filter(|_| is_promised) {
+        if let Some(other) = (former + 1..id).find(intrudes) {
             self.fail(rule, format!("h{other} came between h{former} and h{id}"));
         }
         if way == Way::Downgrade && self.holds[id].token != self.holds[former].token {
@@ -158,13 +157,9 @@ impl World {
     }
 
     fn check_single_adopter(&mut self, former: usize, id: usize) {
-        let is_rival = |&other: &usize| {
-            self.holds[other].request.former == Some((Way::HandOff, former))
-                && self.met_at_grant(other, id)
-        };
-        // Old data brings a hand-off back, and a jump lets it outlast the node's quarantine.
-        let is_promised = !(self.facts.data_lost && self.facts.clock_jumped);
-        if let Some(other) = (former + 1..id).find(is_rival).filter(|_| is_promised) {
+        let is_rival =
+            |&other: &usize| self.holds[other].request.former == Some((Way::HandOff, former));
+        if let Some(other) = (former + 1..id).find(is_rival) {
             self.fail("the hand-off rule", format!("h{other} and h{id} both adopted h{former}"));
         }
     }

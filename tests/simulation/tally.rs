@@ -4,57 +4,45 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::faults::Fault;
+use super::network::FATES;
 use super::workload::Kind;
 use crate::LossReason;
 
-pub(super) const OVERLAP: &str = "beyond: overlap after a clock jump";
-pub(super) const WIPED: &str = "beyond: overlap after all nodes were wiped";
-pub(super) const PLAIN: &str = "beyond: overlap by a plain majority";
-pub(super) const STRANGERS: &str = "beyond: overlap between lists unknown to each other";
-pub(super) const STRICT_STRANGERS: &str =
-    "beyond: overlap between lists unknown to each other, all requiring agreement";
 pub(super) const REFUSED: &str = "path: stale holder refused by the store";
 
 const PATHS: &[&str] = &[
-    OVERLAP,
-    WIPED,
     REFUSED,
     "answer: busy",
     "answer: cancelled",
     "answer: misconfigured",
     "answer: timeout",
     "answer: unavailable",
+    "path: a try stays until it has watched",
     "path: all flows dropped",
+    "path: all nodes wiped",
     "path: burst",
-    "path: crowd beyond the head of its queue",
+    "path: client that lives for one call",
     "path: downgrade",
     "path: extension",
     "path: failed extension",
-    "path: grant after a quarantine",
-    "path: grant after its connection died",
+    "path: forced init, under the strict policy",
     "path: hand-off adopted",
     "path: hand-off gone",
-    "path: held key set on a restarted node",
-    "path: hold beside another view",
+    "path: init done",
+    "path: init interrupted",
     "path: leader seen",
+    "path: lease watched to its end",
     "path: minimum hold waited out",
-    "path: node founded",
-    "path: node recovering",
-    "path: node sealed",
     "path: password rotated",
     "path: permits side by side",
-    "path: plain majority, with a warning",
-    "path: raise",
+    "path: published grant",
     "path: readers side by side",
-    "path: return with witnesses",
-    "path: return with witnesses, and clocks wrong by days",
-    "path: return without witnesses",
-    "path: script unknown to a node",
-    "path: step of a rollout",
-    "path: view lapsed",
+    "path: reconfigure done",
+    "path: reconfigure interrupted",
+    "path: reconfigure refused",
+    "path: return after a quarantine",
+    "path: short waits add up",
     "path: wake-up",
-    "seeds: several lists",
-    "seeds: several lists, and all clients require agreement",
 ];
 
 #[derive(Default)]
@@ -73,17 +61,16 @@ impl Tally {
         self.count(&format!("faults: {fault:?}"));
     }
 
-    pub(super) fn hold(&mut self, kind: Kind, nodes: usize) {
+    pub(super) fn hold(&mut self, kind: Kind) {
         self.count("holds");
         self.count(&format!("holds: {kind:?}"));
-        self.count(&format!("holds: N = {nodes}"));
     }
 
     pub(super) fn loss(&mut self, reason: LossReason) {
         self.count(&format!("loss: {reason:?}"));
     }
 
-    pub(super) fn get(&self, what: &str) -> u64 {
+    fn get(&self, what: &str) -> u64 {
         self.0.get(what).copied().unwrap_or(0)
     }
 
@@ -98,10 +85,8 @@ impl Tally {
         let mut all = Self::default();
         PATHS.iter().for_each(|path| all.count(path));
         Fault::ALL.into_iter().for_each(|fault| all.fault(fault));
-        Kind::ALL
-            .into_iter()
-            .zip([1, 3, 4, 5, 7].into_iter().cycle())
-            .for_each(|(kind, nodes)| all.hold(kind, nodes));
+        Kind::ALL.into_iter().for_each(|kind| all.hold(kind));
+        FATES.iter().for_each(|fate| all.count(&format!("path: {fate}")));
         [Expired, NotRenewed, Taken, MaxHold].into_iter().for_each(|reason| all.loss(reason));
         all.0.into_keys().filter(|what| self.get(what) == 0).collect()
     }

@@ -5,10 +5,12 @@ use std::sync::Arc;
 use tokio::time::timeout;
 
 use super::clock::{MS, duration, sleep};
-use super::process::Process;
-use super::progress::Taken;
+use super::lists::List;
+use super::plan::Scene;
+use super::process::{Process, Role};
+use super::progress::{Caller, Taken};
 use super::promises::{self, Request};
-use super::world::Sim;
+use super::world::{Sim, World};
 use super::{election, succession};
 use crate::{Client, Error, ErrorKind, Guard, Lease, Result};
 
@@ -47,44 +49,67 @@ pub(super) enum Patience {
     Forever,
 }
 
+pub(super) fn start_clients(sim: &Sim) {
+    let plan = &sim.plan;
+    for list in plan.lists.iter().cycle().take(plan.clients) {
+        start_client(sim, *list);
+    }
+    let world = &mut *sim.world();
+    world.tally.count(&format!("seeds: {:?}", plan.scene));
+    for _ in 0..plan.visitors {
+        let delay = world.dice.between(0, plan.closing - MS) - world.now();
+        world.later(delay, |sim| visit(&sim));
+    }
+}
+
+fn start_process(sim: &Sim, list: List, role: Role) -> Caller {
+    let max_ttl = sim.plan.client_max_ttl(&mut sim.world().dice);
+    Process::start(sim, list, max_ttl, role)
+}
+
+/// Starts a process that makes one call.
+fn visit(sim: &Sim) {
+    let list = sim.world().dice.pick(&sim.plan.lists);
+    let (me, client) = start_process(sim, list, Role::Visitor);
+    let (sim, process) = (sim.clone(), me.clone());
+    sim.world().working.push(me.id);
+    sim.world().tally.count("path: client that lives for one call");
+    process.run(async move {
+        take_and_use(&sim, &me, &client).await;
+        let says_goodbye = sim.world().dice.percent(70);
+        if says_goodbye {
+            client.shutdown().await;
+        }
+        sim.world().kill(&me);
+    });
+}
+
 /// Starts a process whose tasks take locks until the plan's closing.
-pub(super) fn start_client(sim: &Sim, list: usize) -> Arc<Process> {
-    let (process, client) = Process::start(sim, list);
+pub(super) fn start_client(sim: &Sim, list: List) -> Arc<Process> {
+    let (process, client) = start_process(sim, list, Role::Resident);
     let tasks = sim.world().dice.pick(&[1, 1, 1, 1, 1, 2, 2, 3]);
     for _ in 0..tasks {
         let (sim, me, client) = (sim.clone(), process.clone(), client.clone());
         sim.world().working.push(me.id);
         process.run(async move {
             loop {
-                // Founders start together.
-                let pace = if sim.plan.founding_race && sim.time.now() == 0 {
-                    sim.plan.latency
-                } else {
-                    sim.plan.pace
-                };
-                let rest = sim.world().dice.span(pace);
+                let rest = sim.world().dice.span(sim.plan.pace);
                 sleep(rest).await;
-                if sim.time.now() >= sim.plan.closing || me.state().retiring {
+                if sim.time.now() >= sim.plan.closing {
                     break;
                 }
                 take_and_use(&sim, &me, &client).await;
             }
-            task_ends(&sim, &me, &client).await;
+            task_ends(&sim, &me);
         });
     }
     if sim.plan.kinds.contains(&Kind::Leader) && sim.world().dice.percent(60) {
-        process.run(election::watch(sim.clone(), process.id, client));
+        process.run(election::watch(sim.clone(), process.clone(), client));
     }
     process
 }
 
-/// A process that has been replaced ends with its last task.
-pub(super) async fn task_ends(sim: &Sim, me: &Arc<Process>, client: &Client) {
-    let is_last = sim.world().working.iter().filter(|&&id| id == me.id).count() == 1;
-    if is_last && me.state().retiring {
-        client.shutdown().await;
-        sim.world().kill(me);
-    }
+pub(super) fn task_ends(sim: &Sim, me: &Process) {
     let working = &mut sim.world().working;
     working.swap_remove(working.iter().position(|&id| id == me.id).unwrap());
 }
@@ -97,7 +122,7 @@ fn draw(sim: &Sim, me: &Process) -> (Request, Lease, Patience) {
         Kind::Several => dice.some(2, 2),
         _ => vec![usize::from(plan.kinds.contains(&Kind::Several) && dice.percent(40))],
     };
-    let ttl = plan.max_ttl / dice.pick(&[1, 1, 2, 4]);
+    let ttl = me.max_ttl / dice.pick(&[1, 1, 2, 4]);
     let (renewing, fixed) = (Lease::renewing(duration(ttl)), Lease::fixed(duration(ttl)));
     let lease =
         dice.pick(&[renewing, renewing, renewing.max_hold(duration(ttl * 3 / 2)), fixed, fixed]);
@@ -176,6 +201,18 @@ pub(super) async fn acquire(
     }
 }
 
+/// Asks for `x` with the longest lease.
+pub(super) async fn acquire_mutex(
+    sim: &Sim,
+    (me, client): &Caller,
+    patience: Patience,
+) -> Option<Taken> {
+    let request = sim.world().ask(me.id, Kind::Mutex, vec![0], format_args!("{patience:?}"));
+    let lease = Lease::renewing(duration(me.max_ttl));
+    let guard = Arc::new(acquire(sim, me, client, &request, lease, patience).await?);
+    Some((promises::begin_hold(sim, me, request, &guard), guard))
+}
+
 async fn take_and_use(sim: &Sim, me: &Arc<Process>, client: &Client) {
     let (request, lease, patience) = draw(sim, me);
     if let Some(guard) = acquire(sim, me, client, &request, lease, patience).await {
@@ -188,7 +225,7 @@ pub(super) async fn use_guard(sim: &Sim, me: &Arc<Process>, request: Request, gu
     while let Some((request, guard)) = next.take() {
         let (kind, guard) = (request.kind, Arc::new(guard));
         let hold = promises::begin_hold(sim, me, request, &guard);
-        work(sim, hold, &guard).await;
+        work(sim, me, hold, &guard).await;
         match succession::draw(sim, kind) {
             Some(way) => next = succession::pass_on(sim, me, way, (hold, guard)).await,
             None => let_go(sim, (hold, guard)).await,
@@ -228,7 +265,10 @@ fn guard_of(
             note!(world, "c{} {error}", me.id);
             "answer: unavailable"
         }
-        (Err(error), _) if is_outvoted(sim, me, &error) => "answer: misconfigured",
+        (Err(error), _) if world.is_misconfigured(me, &error) => {
+            note!(world, "c{} {error}", me.id);
+            "answer: misconfigured"
+        }
         (Err(error), _) => {
             world.fail(
                 "answer",
@@ -242,13 +282,20 @@ fn guard_of(
     None
 }
 
-/// Whether the client requires agreement, and is rightly told that no set of its nodes can win.
-pub(super) fn is_outvoted(sim: &Sim, me: &Process, error: &Error) -> bool {
-    error.kind() == ErrorKind::Misconfigured && me.agrees && !sim.plan.can_win(me.list)
+impl World {
+    /// Whether the client has cause to say that its list is wrong: it lacks members, or the nodes on
+    /// it have been of two sets.
+    pub(super) fn is_misconfigured(&self, me: &Process, error: &Error) -> bool {
+        let has_cause = match self.plan.scene {
+            Scene::Lists | Scene::Reconfigure => me.nodes != self.plan.lists[0],
+            _ => self.ledger.sets() > 1,
+        };
+        error.kind() == ErrorKind::Misconfigured && has_cause
+    }
 }
 
 /// Reads, pauses and writes, as a careless holder does: without a look at whether it still holds.
-async fn work(sim: &Sim, hold: usize, guard: &Guard) {
+async fn work(sim: &Sim, me: &Process, hold: usize, guard: &Guard) {
     let plan = &sim.plan;
     let (pause, extension) = {
         let dice = &mut sim.world().dice;
@@ -256,7 +303,7 @@ async fn work(sim: &Sim, hold: usize, guard: &Guard) {
             if dice.percent(25) { dice.between(0, 2 * plan.max_ttl) } else { dice.span(plan.pace) };
         (
             pause.min(plan.calm - sim.time.now()),
-            dice.percent(15).then(|| dice.between(20 * MS, plan.max_ttl)),
+            dice.percent(15).then(|| dice.between(20 * MS, me.max_ttl)),
         )
     };
     let read = sim.world().claim_and_read(hold);

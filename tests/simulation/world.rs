@@ -3,16 +3,16 @@
 use std::fmt::Write;
 use std::sync::{Arc, Mutex, MutexGuard};
 
+use super::assumptions::Facts;
 use super::clock::{MS, TrueTime, sleep};
-use super::lists::ByList;
 use super::network::Network;
 use super::nodes::Node;
 use super::plan::{Dice, Plan};
 use super::process::Process;
-use super::promises::{Facts, Hold};
+use super::promises::Hold;
+use super::rules::Ledger;
 use super::storage::Storage;
 use super::tally::Tally;
-use super::trails::Trail;
 use super::{Call, Options, Violation};
 use crate::Client;
 
@@ -34,10 +34,10 @@ pub(super) struct World {
     /// The process of each task that has not finished its workload.
     pub(super) working: Vec<usize>,
     pub(super) facts: Facts,
-    /// The digest that nodes have stored for each list.
-    pub(super) digests: ByList<Vec<u8>>,
+    /// Whether the nodes have been set up, so that faults may strike.
+    pub(super) has_begun: bool,
     pub(super) holds: Vec<Hold>,
-    pub(super) trails: Vec<Trail>,
+    pub(super) ledger: Ledger,
     pub(super) storage: Storage,
     pub(super) tally: Tally,
     pub(super) history: String,
@@ -52,22 +52,22 @@ pub(super) struct World {
 impl Sim {
     pub(super) fn new(seed: u64, options: Options) -> Self {
         let mut dice = Dice::new(seed);
-        let plan = Plan::draw(&mut dice, options.clock_jumps);
-        let plan =
-            Arc::new(if seed % 50 == 49 && !options.clock_jumps { plan.for_fleet() } else { plan });
+        let plan = Arc::new(Plan::draw(&mut dice));
         let time = TrueTime::start();
         let world = World {
-            nodes: (0..plan.nodes).map(|id| Node::new(id, plan.clock(&mut dice))).collect(),
+            nodes: (0..plan.nodes)
+                .map(|id| Node::new(id, plan.node_clock(&mut dice), plan.denies_info.has(id)))
+                .collect(),
             plan: plan.clone(),
             options,
             dice,
-            network: Network::default(),
+            network: Network::new(plan.garbling),
             processes: Vec::new(),
             working: Vec::new(),
             facts: Facts { undisturbed: plan.undisturbed, ..Facts::default() },
-            digests: ByList::default(),
+            has_begun: false,
             holds: Vec::new(),
-            trails: Vec::new(),
+            ledger: Ledger::default(),
             storage: Storage::default(),
             tally: Tally::default(),
             history: String::new(),

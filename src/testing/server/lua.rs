@@ -19,7 +19,7 @@ struct Interpreter {
     runner: Function,
     /// The keys of the node whose script is running.
     store: Rc<RefCell<Store>>,
-    /// By source and by SHA-1. The library has a fixed set of scripts, which bounds both.
+    /// By source and by SHA-1. The library has a few scripts, and a tiny one for each incarnation.
     digests: RefCell<BTreeMap<Vec<u8>, String>>,
     compiled: RefCell<BTreeMap<String, Function>>,
 }

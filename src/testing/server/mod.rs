@@ -36,13 +36,21 @@ pub(crate) struct Server {
     pub(crate) run_id: u64,
     /// Its `master_replid2`.
     pub(crate) promotion: u64,
+    pub(crate) denies_info: bool,
     sessions: BTreeMap<ConnectionId, Session>,
 }
 
 impl Server {
     pub(crate) fn new(run_id: u64, mut store: Store) -> Self {
         store.subscribers.clear();
-        Self { store, scripts: BTreeMap::new(), run_id, promotion: 0, sessions: BTreeMap::new() }
+        Self {
+            store,
+            scripts: BTreeMap::new(),
+            run_id,
+            promotion: 0,
+            denies_info: false,
+            sessions: BTreeMap::new(),
+        }
     }
 
     /// Runs the commands that `bytes` completes, at `now` microseconds since the epoch.
@@ -109,6 +117,9 @@ impl Server {
             (b"HELLO", [b"3", ..]) => {
                 session.resp3 = true;
                 Reply::Map(vec![Reply::bulk("proto"), Reply::Int(3)])
+            }
+            (b"INFO", _) if self.denies_info => {
+                Reply::error("NOPERM this user has no permissions to run the 'info' command")
             }
             (b"INFO", _) => Reply::bulk(format!(
                 "redis_version:7.0.0\r\nredis_mode:standalone\r\nrun_id:{:040x}\r\nrole:master\r\n\
