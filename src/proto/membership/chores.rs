@@ -2,7 +2,7 @@
 //! it a floor, or bring a member up to date. Any client may do any of it, and several at once.
 
 use super::reading::{Reading, Stage};
-use super::stored::{Epoch, Membership};
+use super::stored::{Epoch, Member, Membership};
 use super::survey::{Standing, Survey};
 use crate::proto::clock;
 use std::time::Duration;
@@ -201,12 +201,24 @@ fn may_sit(survey: &Survey, known: &Membership, seat: u64, count: u64) -> Option
 /// waits for all other addresses too, since one of them may know a later roster.
 fn all_seats(survey: &Survey, test: impl Fn(usize, &Reading) -> bool) -> bool {
     let Some(known @ Membership { roster, .. }) = &survey.known else { return false };
+    let passes = |member: &Member| {
+        survey.answers().any(|(index, it, at)| at.seat() == Some(member.seat) && test(index, it))
+    };
     // Until a removal is settled, the member that it has removed may be the only one to know a token.
-    let is_open = known.settled < roster.version && roster.former.len() > roster.members.len();
-    let all = if is_open { &roster.former } else { &roster.members };
-    let has_seat = |it: &Reading, at: Standing| at.seat().or(survey.held_seat(all, it)).is_some();
-    let seats = survey.answers().filter(|(index, it, at)| has_seat(it, *at) && test(*index, it));
-    seats.count() == all.len() && !survey.standings.contains(&Standing::Silent)
+    // That one gets no seat back after a restart, and if it is blank it has nothing to tell.
+    let has_told = |member: &Member| {
+        survey.answers().any(|(index, it, _)| match it.set() {
+            Some(set) => {
+                let had_the_seat = it.seat.is_some_and(|(seat, _)| seat == member.seat);
+                set == known.set && had_the_seat && test(index, it)
+            }
+            None => survey.nodes.get(index).is_some_and(|node| node.address == member.address),
+        })
+    };
+    let mut removed = roster.former.iter().filter(|it| !roster.members.contains(it));
+    roster.members.iter().all(passes)
+        && (known.settled >= roster.version || removed.all(has_told))
+        && !survey.standings.contains(&Standing::Silent)
 }
 
 /// Whether the nodes in the bit mask `read` know of every token that this seat has helped to make.

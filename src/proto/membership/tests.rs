@@ -151,3 +151,23 @@ fn a_lower_limit_shortens_the_quarantine_only_once_it_is_settled() {
     assert_eq!(new.longest_lease(), MAX_TTL / 2);
     assert!(new.contains(&old) && !old.contains(&new));
 }
+
+#[test]
+fn all_nodes_return_from_a_restart_in_the_middle_of_a_removal() {
+    for is_wiped in [false, true] {
+        let mut nodes = started(4);
+        let mut known = survey(&nodes).known.unwrap();
+        known.roster = known.roster.next(MAX_TTL).without(3);
+        known.merge(&known.clone());
+        for node in nodes.iter_mut().flatten() {
+            (node.stage, node.incarnation) = (Stage::Unseated, node.incarnation + 10);
+            node.membership = Some(known.clone().into());
+        }
+        let removed = nodes[3].take();
+        tend(&mut nodes);
+        assert_eq!(stages(&nodes)[..3], [Some(Stage::Unseated); 3]);
+        nodes[3] = if is_wiped { blank(20) } else { removed };
+        tend(&mut nodes);
+        assert_eq!(stages(&nodes)[..3], [Some(Stage::Seated); 3]);
+    }
+}
