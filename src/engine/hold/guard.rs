@@ -10,7 +10,7 @@ use crate::nodes::Round;
 use crate::observe;
 use crate::proto::quorum::Renewal;
 use crate::proto::validity::Validity;
-use crate::script::{Leadership, LockSpec, Renewing};
+use crate::script::{Answer, Leadership, LockSpec, Renewing};
 use crate::token::FencingToken;
 use futures::future::{Either, select};
 use std::pin::pin;
@@ -32,12 +32,13 @@ impl HoldGuard {
     }
 
     /// The guard of a hold that has just been won. A minimum hold is stored first, so that it
-    /// outlasts a crash. If no quorum answers that, the next renewal carries it.
+    /// outlasts a crash. If no quorum answers that, the next renewal carries it. It fails if
+    /// the hold is lost meanwhile.
     pub(in crate::engine) async fn begin(
         handle: &Arc<Handle>,
         hold: Arc<Hold>,
         span: tracing::Span,
-    ) -> Arc<Self> {
+    ) -> Result<Arc<Self>> {
         /// A caller that is cancelled meanwhile has never had the lock.
         struct Unconfirmed<'a>(&'a Hold);
         impl Drop for Unconfirmed<'_> {
@@ -50,9 +51,10 @@ impl HoldGuard {
         if !guard.hold.grant.lease.min_hold.is_zero() {
             let unconfirmed = Unconfirmed(&guard.hold);
             let _ = Box::pin(guard.confirm()).await;
+            guard.check()?;
             std::mem::forget(unconfirmed);
         }
-        guard
+        Ok(guard)
     }
 
     pub(in crate::engine) fn host(&self) -> &dyn Host {
@@ -192,7 +194,14 @@ impl HoldGuard {
                     return Ok(());
                 }
                 // A node that is out of reach gets the release when it is back. One that refuses may never.
-                let causes = errors::causes(&engine.nodes, &round.answers());
+                // What an address says that is no member's does not matter.
+                let (survey, mut answers) = (engine.nodes.table.survey(), round.answers());
+                for (index, answer) in answers.iter_mut().enumerate() {
+                    if survey.seat_at(index).is_none() {
+                        *answer = Answer::Done;
+                    }
+                }
+                let causes = errors::causes(&engine.nodes, &answers);
                 let text = format!(
                     "the work under {} is unaffected, but no quorum has confirmed its release, so it may \
                      stay taken until its lease ends ({})",

@@ -43,17 +43,24 @@ pub(crate) async fn acquire(
         (observe::Acquire::begin(call.spec, || nodes.now() - arrived), tracing::Span::current());
     // Pinned in place, here and in `wait`, since a future that is passed by value is copied.
     let outcome = pin!(async {
-        let hold = match policy {
-            WaitPolicy::For(timeout) if !timeout.is_zero() => acquisition.wait(timeout).await?,
-            _ => acquisition.try_briefly().await.map_err(|error| match error {
-                AttemptError::Busy(busy) => {
-                    timed_out(format!("the lock {} is busy", call.spec), &busy)
-                }
-                AttemptError::Failed(error) => error,
-            })?,
-        };
-        acquisition.engine.obstacles.clear(&acquisition.said);
-        Ok(HoldGuard::begin(handle, hold, callers_span).await)
+        let waits = matches!(policy, WaitPolicy::For(timeout) if !timeout.is_zero());
+        loop {
+            let hold = match policy {
+                WaitPolicy::For(timeout) if waits => acquisition.wait(timeout).await?,
+                _ => acquisition.try_briefly().await.map_err(|error| match error {
+                    AttemptError::Busy(busy) => {
+                        timed_out(format!("the lock {} is busy", call.spec), &busy)
+                    }
+                    AttemptError::Failed(error) => error,
+                })?,
+            };
+            acquisition.engine.obstacles.clear(&acquisition.said);
+            let sent = hold.grant.sent;
+            match HoldGuard::begin(handle, hold, callers_span.clone()).await {
+                Err(_) if waits => {}
+                guard => return guard.map_err(|_| errors::too_late(call.spec, nodes.now() - sent)),
+            }
+        }
     });
     let outcome = outcome.instrument(observed.span()).await;
     observed.end(outcome.as_ref().map(|guard| guard.token()), matches!(policy, WaitPolicy::Try));
@@ -72,7 +79,7 @@ pub(crate) async fn resume(
         let call = Call { handoff: Some(&handoff), ..Call::new(spec, *lease) };
         let mut acquisition = Acquisition::new(handle.enter_own(), call);
         match acquisition.try_briefly().await {
-            Ok(hold) => Ok(HoldGuard::begin(handle, hold, tracing::Span::current()).await),
+            Ok(hold) => HoldGuard::begin(handle, hold, tracing::Span::current()).await,
             Err(AttemptError::Failed(error)) => Err(error),
             Err(AttemptError::Busy(busy)) if busy.is_blocked => Err(Error::lost(spec, LossReason::Taken).with_message(format!(
                 "the hand-off of {spec} is no longer on the nodes: another delivery has resumed it, or it \
