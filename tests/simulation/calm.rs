@@ -4,7 +4,7 @@ use futures::future::join;
 use tokio::time::timeout;
 
 use super::clock::{MS, duration, sleep};
-use super::leftovers::nothing_is_left;
+use super::leftovers::{all_is_swept, nothing_is_left};
 use super::progress::{AT_ONCE, Caller, NEXT_LOOK, Outcome, Taken, take, within};
 use super::promises::begin_hold;
 use super::succession::{self, Way};
@@ -48,8 +48,7 @@ async fn wait_out_a_minimum(sim: &Sim, a: &Caller, b: &Caller) -> Outcome {
     }
     sim.world().tally.count("path: minimum hold waited out");
     // A quorum has let it go, and the slowest node may not have yet.
-    sleep(sim.plan.with_drift(minimum) - minimum + AT_ONCE).await;
-    Ok(())
+    all_is_swept(sim, NEXT_LOOK + sim.plan.max_ttl).await
 }
 
 /// All permits can be had at once, and the release of any serves the one who waits.

@@ -53,10 +53,7 @@ async fn one_call(sim: &Sim, patience: Patience) -> bool {
     let caller = Process::start(sim, members, sim.plan.max_ttl, Role::Visitor);
     let taken = acquire_mutex(sim, &caller, patience).await;
     let had_it = taken.map(|(hold, _guard)| sim.world().end_hold(hold)).is_some();
-    // One that gives up may be killed before it has stored anything more.
-    if had_it {
-        caller.1.shutdown().await;
-    }
+    caller.1.shutdown().await;
     sim.world().kill(&caller.0);
     had_it
 }

@@ -2,7 +2,7 @@
 
 use futures::future::join_all;
 
-use super::clock::sleep;
+use super::clock::{MS, sleep};
 use super::progress::Outcome;
 use super::stored::{HASH, trace_of_a_lock};
 use super::world::Sim;
@@ -11,6 +11,15 @@ use crate::testing::server::store::Store;
 /// Nothing of a name outlives its last holder, waiter and minimum hold.
 pub(super) fn nothing_is_left(sim: &Sim) -> Outcome {
     no_member_has(sim, trace_of_a_lock)
+}
+
+/// The same, once the running clients have had up to `limit` to sweep.
+pub(super) async fn all_is_swept(sim: &Sim, limit: i64) -> Outcome {
+    let deadline = sim.time.now() + limit;
+    while nothing_is_left(sim).is_err() && sim.time.now() < deadline {
+        sleep(50 * MS).await;
+    }
+    nothing_is_left(sim)
 }
 
 /// A client's record lapses within `max_ttl` + 10 s of its end, by each node's clock.

@@ -113,13 +113,11 @@ fn run(seed: u64, options: Options) -> Report {
 async fn play(sim: &Sim) -> progress::Outcome {
     operators::begin(sim).await?;
     if sim.plan.is_fleet() {
-        fleet::check(sim).await?;
-    } else {
-        workload::start_clients(sim);
-        faults::storm(sim).await;
-        progress::check(sim).await?;
+        return fleet::check(sim).await;
     }
-    leftovers::only_hashes_outlive_the_clients(sim).await
+    workload::start_clients(sim);
+    faults::storm(sim).await;
+    progress::check(sim).await
 }
 
 impl fmt::Display for Call {

@@ -164,6 +164,9 @@ impl World {
             span / MS
         );
         let mut heir = Node::new(id, clock, self.nodes[id].server.denies_info);
+        // The replica's keys expire by the old server's clock.
+        let Node { clock, highest_error, .. } = self.nodes[id];
+        heir.highest_error = heir.highest_error.max(highest_error).max(clock.error(self.now()));
         let denies_info = heir.server.denies_info;
         heir.server = Server::new(100 + self.step(), store);
         heir.server.denies_info = denies_info;

@@ -84,7 +84,10 @@ fn operate(sim: &Sim) {
 
 /// Whatever the interrupted ones have left, one more `reconfigure` gets to its target.
 pub(super) async fn finish_reconfiguring(sim: &Sim) -> Outcome {
-    let target = sim.plan.target(&mut sim.world().dice);
+    // Mostly it has only to finish the step that was begun.
+    let members = sim.world().members();
+    let goes_on = sim.world().dice.percent(25);
+    let target = if goes_on { sim.plan.target(&mut sim.world().dice) } else { members };
     let operator = nearby(sim, sim.plan.everything());
     note!(sim.world(), "c{} reconfigures to {target:?}", operator.0.id);
     let mut outcome = Ok(());

@@ -146,7 +146,12 @@ impl Plan {
         if kinds.is_empty() {
             kinds.push(dice.pick(&[Kind::Mutex, Kind::Mutex, Kind::Permit]));
         }
-        let calm = max_ttl * if scene == Start { 2 } else { dice.between(3, 8) };
+        let calm = max_ttl
+            * match scene {
+                Start => 2,
+                Reconfigure => dice.between(3, 7),
+                _ => dice.between(2, 5),
+            };
         let (strict, denials) =
             dice.pick(&[(true, 0), (false, 50), (false, 0), (false, 0), (false, 0)]);
         let mut plan = Self {
@@ -158,7 +163,7 @@ impl Plan {
             has_init: scene != Start && (scene != Plain || strict || dice.percent(90)),
             lists: vec![List::of(0..if scene == Reconfigure { nodes } else { members })],
             clients: dice.pick(&[2, 2, 2, 3, 3]),
-            visitors: dice.pick(&[0, 0, 3, 8]),
+            visitors: dice.pick(&[0, 0, 0, 2, 6]),
             clocks,
             strict,
             max_ttl,

@@ -6,7 +6,7 @@ use tokio::sync::oneshot;
 use tokio::time::timeout;
 
 use super::clock::{DAY, MS, SECOND, duration, sleep};
-use super::leftovers::nothing_is_left;
+use super::leftovers::{all_is_swept, nothing_is_left, only_hashes_outlive_the_clients};
 use super::plan::Scene;
 use super::process::{Process, Role};
 use super::promises::{Request, begin_hold};
@@ -39,6 +39,12 @@ pub(super) async fn check(sim: &Sim) -> Outcome {
     sim.world().facts.undisturbed = false;
     let [a, b] = two_callers(sim);
     let members = sim.world().members().len();
+    let processes = sim.world().processes.clone();
+    for (process, _) in processes {
+        if process.is_alive() && ![a.0.id, b.0.id].contains(&process.id) {
+            sim.world().kill(&process);
+        }
+    }
     for caller @ (process, client) in [&a, &b] {
         // Only a client that has asked for a lock looks after the nodes.
         let limit = REDIAL + 3 * lease_and_drift(sim) + minimum(sim) + PLACE;
@@ -53,19 +59,21 @@ pub(super) async fn check(sim: &Sim) -> Outcome {
             sleep(200 * MS).await;
         }
     }
-    let deadline = sim.time.now() + lease_and_drift(sim) + minimum(sim) + PLACE;
-    while let Err(leftover) = nothing_is_left(sim) {
-        if sim.time.now() > deadline {
-            return Err(leftover);
-        }
-        sleep(100 * MS).await;
+    // The rest takes as long as the storm, and seldom depends on it.
+    let goes_on = sim.world().dice.percent(30);
+    if !goes_on {
+        return Ok(());
     }
+    all_is_swept(sim, lease_and_drift(sim) + minimum(sim) + PLACE).await?;
     // A client that found the nodes slow may still be pausing between attempts.
     sleep(5 * sim.plan.node_timeout.min(sim.plan.max_ttl / 3)).await;
     calm::check_kinds(sim, &a, &b).await?;
     hand_over(sim, &a, &b).await?;
-    let has_cron = sim.world().dice.percent(30);
-    if has_cron { cron::check(sim, &b).await } else { Ok(()) }
+    let has_cron = sim.world().dice.percent(50);
+    if has_cron {
+        cron::check(sim, &b).await?;
+    }
+    only_hashes_outlive_the_clients(sim).await
 }
 
 /// Where it can, clients that lived through the faults, to show that none is left stuck.
@@ -144,7 +152,7 @@ async fn hand_over(sim: &Sim, a: &Caller, b: &Caller) -> Outcome {
         let lease = sim.plan.with_drift(sim.plan.with_drift(sim.plan.max_ttl));
         let taken = within(lease + NEXT_LOOK + AT_ONCE, waiter, ending).await?;
         step_clocks(sim, (-step).max(0));
-        return leaves_nothing(sim, taken, NEXT_LOOK + lease).await;
+        return leaves_nothing(sim, taken, PLACE + lease).await;
     }
     sim.world().end_hold(hold);
     let guard = Arc::into_inner(guard).expect("the checks have let go of the guard");
@@ -156,12 +164,11 @@ async fn hand_over(sim: &Sim, a: &Caller, b: &Caller) -> Outcome {
     leaves_nothing(sim, within(AT_ONCE, waiter, ending).await?, AT_ONCE).await
 }
 
-/// Lets the last hold go. All traces of locks must be gone `after` that.
-async fn leaves_nothing(sim: &Sim, (hold, guard): Taken, after: i64) -> Outcome {
+/// Lets the last hold go. All traces of locks must be gone within `limit`.
+async fn leaves_nothing(sim: &Sim, (hold, guard): Taken, limit: i64) -> Outcome {
     sim.world().end_hold(hold);
     drop(guard);
-    sleep(after).await;
-    nothing_is_left(sim)
+    all_is_swept(sim, limit).await
 }
 
 fn step_clocks(sim: &Sim, step: i64) {

@@ -237,11 +237,13 @@ async fn let_go(sim: &Sim, (hold, guard): Taken) {
     let by_drop = sim.world().dice.percent(40);
     let was_held = sim.world().end_hold(hold);
     let guard = Arc::into_inner(guard).expect("the checks have let go of the guard");
-    if !by_drop && guard.release().await.is_ok() != was_held {
-        sim.world().fail(
-            "P4",
-            format!("the release of h{hold} disagrees with is_held, which was {was_held}"),
-        );
+    if by_drop {
+        return;
+    }
+    let outcome = guard.release().await;
+    if outcome.is_ok() != was_held {
+        let detail = format!("is_held was {was_held}, and the release of h{hold} gave {outcome:?}");
+        sim.world().fail("P4", detail);
     }
 }
 
