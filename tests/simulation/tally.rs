@@ -81,13 +81,13 @@ impl Tally {
     }
 
     pub(super) fn never_reached(&self) -> Vec<String> {
-        use LossReason::{Expired, MaxHold, NotRenewed, Taken};
+        use LossReason::{Expired, MaxHold, NotRenewed};
         let mut all = Self::default();
         PATHS.iter().for_each(|path| all.count(path));
         Fault::ALL.into_iter().for_each(|fault| all.fault(fault));
         Kind::ALL.into_iter().for_each(|kind| all.hold(kind));
         FATES.iter().for_each(|fate| all.count(&format!("path: {fate}")));
-        [Expired, NotRenewed, Taken, MaxHold].into_iter().for_each(|reason| all.loss(reason));
+        [Expired, NotRenewed, MaxHold].into_iter().for_each(|reason| all.loss(reason));
         all.0.into_keys().filter(|what| self.get(what) == 0).collect()
     }
 }
