@@ -106,7 +106,7 @@ impl Transfer {
             Err(_) => "unavailable",
         };
         let error = outcome.as_ref().err().map(tracing::field::display);
-        tracing::debug!(call = self.call, outcome = self.outcome, error, "succession ended");
+        tracing::debug!(call = self.call, outcome = self.outcome, error, "transfer ended");
         outcome
     }
 }

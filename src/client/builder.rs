@@ -129,7 +129,8 @@ impl ClientBuilder {
     }
 
     /// The allowance for clocks that run apart: `factor` times the lease, plus `margin`, is taken
-    /// off every validity, and never less than 1 ms. The defaults are 0.01 and 2 ms.
+    /// off every validity, and never less than 1 ms. A waiter allows `factor` too, when it watches
+    /// the lease of a holder that has died. The defaults are 0.01 and 2 ms.
     pub fn drift(mut self, factor: f64, margin: Duration) -> Self {
         self.config.drift = Drift { factor, margin };
         self
@@ -141,12 +142,9 @@ impl ClientBuilder {
         self
     }
 
-    /// Refuses a lock rather than take it on nodes that a live client with another node list could
-    /// do without. By default such a client falls back on its own majority, with a warning. Set it
-    /// on every client before you change the list of nodes; docs/operations.md has the steps.
-    ///
-    /// Such a client takes its first lock once all its nodes serve. While one is out, it can start
-    /// only if an earlier such client with the same list has, and no other list has been in use since.
+    /// Takes no lock unless the client's list is exactly the members that the nodes have stored.
+    /// Exclusion does not need it, since a quorum is always counted among those members. By default
+    /// a client whose list differs works with a warning, as long as it reaches a quorum.
     ///
     /// ```
     /// let client = redfence::Client::builder(["a:6379", "b:6379", "c:6379"]).require_agreement(true).build()?;

@@ -174,7 +174,7 @@ impl Config {
         }
         Err(Error::invalid(format!(
             "{what} of {ttl:?} is longer than max_ttl, which is {:?}; for long work use a renewing \
-             lease with max_hold, or raise max_ttl on every client",
+             lease with max_hold, or raise max_ttl with `redfence reconfigure`",
             self.max_ttl
         )))
     }

@@ -15,12 +15,11 @@ use std::str::FromStr;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum RestartPolicy {
-    /// A set of nodes that are all blank serves at once. A node that may evict keys, or that
-    /// denies `INFO`, votes, with a warning.
+    /// Nodes that are all blank serve after [`init`](crate::Client::init), or by themselves once
+    /// `max_ttl` has passed. A node that denies `INFO` votes, with a warning.
     #[default]
     Default,
-    /// Every blank node sits out its quarantine, on a first start too. A node that may evict
-    /// keys, or that denies `INFO`, does not vote.
+    /// Only [`init`](crate::Client::init) starts blank nodes. A node that denies `INFO` does not vote.
     Strict,
 }
 

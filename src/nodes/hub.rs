@@ -3,7 +3,7 @@
 use super::channels::{Channels, Subscription};
 use super::late::{LateAnswers, Listener};
 use super::releases::Releases;
-use super::round::Round;
+use super::round::{Round, Votes};
 use super::send_queue::SendQueue;
 use super::table::NodeTable;
 use crate::config::{Config, RestartPolicy};
@@ -211,21 +211,30 @@ impl Nodes {
         round
     }
 
-    async fn probed(&self, round: Arc<Round>) -> u64 {
+    async fn probed(&self, round: Arc<Round>, is_enough: impl Fn(u64) -> bool) -> u64 {
         (self.start_driver)();
-        set_of(round.all_answers().await.iter().map(|it| matches!(it, Answer::Done)))
+        let over = |votes: Votes<'_>| {
+            let done = set_of(votes.answers.iter().map(|it| matches!(it, Answer::Done)));
+            (votes.are_complete() || is_enough(done)).then_some(done)
+        };
+        round.until(over).await
     }
 
     /// Reads the nodes in this bit mask anew, connecting if need be. Returns those that answered.
     pub(crate) async fn read(&self, nodes: u64) -> u64 {
-        self.probed(self.probe(|node| (nodes & 1 << node != 0).then_some(None))).await
+        self.read_until(nodes, |_| false).await
+    }
+
+    /// The same, without waiting for the rest once those that have answered are enough.
+    pub(crate) async fn read_until(&self, nodes: u64, is_enough: impl Fn(u64) -> bool) -> u64 {
+        self.probed(self.probe(|node| (nodes & 1 << node != 0).then_some(None)), is_enough).await
     }
 
     /// Makes these changes. The table then shows what came of them.
     pub(crate) async fn write(&self, changes: &[(usize, Change)]) {
         let change =
             |node| changes.iter().find(|(index, _)| *index == node).map(|it| Some(it.1.clone()));
-        self.probed(self.probe(change)).await;
+        self.probed(self.probe(change), |_| false).await;
     }
 
     /// Queues an op that gives up keys or a place in a queue, for every node, and returns its round.

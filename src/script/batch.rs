@@ -21,7 +21,7 @@ macro_rules! join_modules {
 }
 
 static SCRIPT: Source = Source::new(join_modules!(
-    "batch", "record", "holds", "group", "queue", "takes", "renewals", "operator"
+    "batch", "record", "holds", "group", "queue", "refusals", "takes", "renewals", "operator"
 ));
 
 /// Writes a call with no ops. If `loaded`, it succeeds only if the node has the script, and
@@ -72,10 +72,11 @@ impl Packer {
         for op in jobs.iter().map(AsRef::as_ref) {
             let Some(verb) = arguments(op, namespace, &mut self.op) else { continue };
             let (spec, names) = (op.spec(), op.spec().map_or(&[][..], |spec| &spec.names));
+            let makes_token = matches!(verb, "take" | "wait" | "confirm" | "repair" | "transfer");
             for name in names {
                 self.keys.push(name.key.as_bytes());
                 self.queues.push(name.queue.as_bytes());
-                self.slots.number(name.slot.into());
+                optional(&mut self.slots, Some(name.slot).filter(|_| makes_token));
             }
             // Counted from now, as the op may have waited for its node.
             let kept = op.ownership().map(|it| it.kept_until() - now).unwrap_or_default();

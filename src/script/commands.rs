@@ -17,6 +17,8 @@ const NO_COMMAND: [&str; 6] = [
     "not allowed",
     "disabled",
 ];
+/// The codes of a server that takes no writes for now. Its errors use some of the same words.
+const NO_WRITES: [&str; 3] = ["OOM", "MISCONF", "READONLY"];
 /// How servers and proxies that fail a whole script for an undeclared key word it, in lower case.
 const UNDECLARED: [&str; 3] = ["declared", "keys array", "non local key"];
 
@@ -27,7 +29,8 @@ pub(crate) fn write(out: &mut Vec<u8>, namespace: &Namespace) {
 
 /// Whether an error reply says that the command is denied, renamed or not there.
 pub(crate) fn is_withheld(error: &str) -> bool {
-    resp::is_denial(error) || NO_COMMAND.iter().any(|phrase| error.to_lowercase().contains(phrase))
+    let lacks = NO_COMMAND.iter().any(|phrase| error.to_lowercase().contains(phrase));
+    resp::is_denial(error) || lacks && !NO_WRITES.iter().any(|code| error.contains(code))
 }
 
 /// Reads the replies to that script and to an `EVALSHA`. An error means that no script can run.

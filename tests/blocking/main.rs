@@ -6,12 +6,18 @@ mod support;
 use std::time::{Duration, Instant};
 
 use harness::{Nodes, PATIENCE, Port, eventually_blocking};
-use redfence::blocking::Client;
+use redfence::blocking::{Client, ClientBuilder};
 use redfence::{ErrorKind, Lease, LossReason};
 use support::{SECOND, holders};
 
+fn ready(builder: ClientBuilder) -> Client {
+    let client = builder.build().unwrap();
+    client.init().unwrap();
+    client
+}
+
 fn client(nodes: &Nodes) -> Client {
-    Client::builder(nodes.urls()).build().unwrap()
+    ready(Client::builder(nodes.urls()))
 }
 
 /// Keeps the thread busy without ever yielding.
@@ -34,6 +40,7 @@ fn a_one_second_lease_survives_five_seconds_of_computation() {
 #[tokio::test]
 async fn a_blocked_runtime_keeps_its_lock_only_with_the_dedicated_thread() {
     let nodes = Nodes::start();
+    redfence::Client::builder(nodes.urls()).build().unwrap().init().await.unwrap();
     let lock = async |name: &str, dedicated| {
         let builder = redfence::Client::builder(nodes.urls()).lease(Lease::renewing(SECOND));
         builder.dedicated_thread(dedicated).build().unwrap().mutex(name).lock().await.unwrap()
@@ -96,7 +103,7 @@ fn threads_take_turns() {
 #[test]
 fn every_kind_of_lock_is_there() {
     let nodes = Nodes::of(3);
-    let client = Client::builder(nodes.urls()).key_prefix("shop:").build().unwrap();
+    let client = ready(Client::builder(nodes.urls()).key_prefix("shop:"));
     let rwlock = client.rwlock("a");
     let readers = [rwlock.read().unwrap(), rwlock.try_read().unwrap().unwrap()];
     assert!(rwlock.try_write().unwrap().is_none());
@@ -152,7 +159,7 @@ fn a_holder_learns_of_its_loss() {
 #[test]
 fn work_that_outlasts_a_fixed_lease_is_reported_unless_it_extends() {
     let nodes = Nodes::of(3);
-    let client = Client::builder(nodes.urls()).lease(Lease::fixed(SECOND)).build().unwrap();
+    let client = ready(Client::builder(nodes.urls()).lease(Lease::fixed(SECOND)));
     let extended = client.mutex("extended").lock().unwrap();
     extended.extend(PATIENCE).unwrap();
     let outcome = client.mutex("job").with_lock(PATIENCE, |_| std::thread::sleep(SECOND)).unwrap();
@@ -163,7 +170,7 @@ fn work_that_outlasts_a_fixed_lease_is_reported_unless_it_extends() {
 #[test]
 fn a_panic_releases_even_if_it_drops_the_client_too() {
     let nodes = Nodes::of(3);
-    let client = Client::builder(nodes.urls()).lease(Lease::fixed(3 * PATIENCE)).build().unwrap();
+    let client = ready(Client::builder(nodes.urls()).lease(Lease::fixed(3 * PATIENCE)));
     let worker = std::thread::spawn(move || {
         let _guard = client.mutex("job").lock().unwrap();
         std::panic::resume_unwind(Box::new("the work failed"));
@@ -197,7 +204,7 @@ fn a_cloned_builder_keeps_its_settings_and_goes_its_own_way() {
     let shop = Client::builder(nodes.urls()).key_prefix("shop:").share_process(false);
     let error = shop.clone().label("x".repeat(257)).build().unwrap_err();
     assert!(error.to_string().contains("label"), "{error}");
-    let _guard = shop.clone().require_agreement(true).build().unwrap().mutex("job").lock().unwrap();
+    let _guard = ready(shop.clone().require_agreement(true)).mutex("job").lock().unwrap();
     assert!(nodes[0].get("shop:job").is_some());
     assert!(shop.build().unwrap().mutex("job").try_lock().unwrap().is_none());
 }

@@ -132,11 +132,11 @@ async fn a_waiter_asks_a_node_that_answers_too_late_ever_more_rarely() {
     drop(lock(&client).await);
     until_free(&nodes, NAME).await;
     route[0].delay(ms(130));
-    // Each attempt is granted too late, and given back.
+    // Each attempt is granted too late, and given back. It sets the lock's key and the waiter's.
     let before = nodes[0].calls("set");
     let waiting = waiter(&client, NAME);
     tokio::time::sleep(3 * SECOND).await;
-    let attempts = nodes[0].calls("set") - before;
+    let attempts = (nodes[0].calls("set") - before) / 2;
     // Without the back-off there would be one for each two round trips.
     assert!(attempts <= 8, "{attempts} attempts");
     route[0].delay(Duration::ZERO);

@@ -16,6 +16,7 @@ mod readers;
 mod reentry;
 mod scoped;
 mod semaphore;
+mod single_flight;
 mod stragglers;
 mod traffic;
 mod wake_ups;

@@ -80,8 +80,8 @@ async fn a_waiter_that_is_granted_the_lock_during_a_shutdown_leaves_no_place() {
     };
     wait_until(&format!("redfence:queue:{NAME}")).await;
     client.status().await;
-    guard.release().await.unwrap();
     route[0].cut_replies();
+    guard.release().await.unwrap();
     wait_until(NAME).await;
 
     let _ = poll!(pin!(client.shutdown()));

@@ -38,18 +38,3 @@ async fn a_name_whose_queue_the_acl_denies_fails_alone() {
     fails_alone(&nodes, &client, "secret").await;
 }
 
-#[tokio::test]
-async fn a_write_error_in_a_handover_fails_no_other_op() {
-    let nodes = Nodes::of(1);
-    let client = confined(&nodes, "~ok:* %R~redfence:queue:*").await;
-    let other = connect(nodes.urls()).await;
-    let contended = take(&client.mutex("ok:hot")).await;
-    let next = waiter(&other, "ok:hot");
-    until_queued(&other, "ok:hot", 1).await;
-
-    // An extension is not tried again, so it would show that its batch had failed.
-    let bystander = take(&client.mutex("ok:1")).await;
-    drop(contended);
-    bystander.extend(LONG).await.unwrap();
-    drop(served(next).await);
-}

@@ -9,6 +9,7 @@ mod cancel;
 mod corners;
 mod denied;
 mod errors;
+mod holders;
 mod load;
 mod loss;
 mod outage;

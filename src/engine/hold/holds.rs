@@ -7,11 +7,12 @@ use crate::engine::take::queues::LocalQueues;
 use crate::error::LossReason;
 use crate::nodes::{Nodes, Round};
 use crate::observe;
-use crate::proto::renewal;
+use crate::proto::{permits, renewal};
 use crate::proto::validity::Validity;
 use crate::proto::waiting::QueueEntry;
-use crate::script::{Op, Ownership};
+use crate::script::{LockSpec, Op, Ownership};
 use crate::sync::{Lock, until};
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
@@ -29,6 +30,8 @@ pub(in crate::engine) struct Holds {
     emptied: Notify,
     /// Whether the gauge of the oldest hold is above zero.
     has_reported_age: AtomicBool,
+    /// The permits that the client has released and not asked for again, the latest first.
+    freed_permits: Lock<VecDeque<(Arc<LockSpec>, u16)>>,
 }
 
 impl Holds {
@@ -37,8 +40,8 @@ impl Holds {
         admission: Arc<Admission>,
         queues: Arc<LocalQueues>,
     ) -> Self {
-        let (schedule, has_reported_age) = Default::default();
-        Self { nodes, admission, queues, schedule, emptied: Notify::new(), has_reported_age }
+        let (schedule, emptied, has_reported_age, freed_permits) = Default::default();
+        Self { nodes, admission, queues, schedule, emptied, has_reported_age, freed_permits }
     }
 
     pub(in crate::engine) fn count(&self) -> usize {
@@ -121,6 +124,13 @@ impl Holds {
         round
     }
 
+    /// The permit of this semaphore that the client has freed last. Each is given out once.
+    pub(in crate::engine) fn freed_permit(&self, spec: &Arc<LockSpec>) -> Option<u16> {
+        let mut freed = self.freed_permits.lock();
+        let at = freed.iter().position(|(other, _)| other == spec)?;
+        freed.remove(at).map(|(_, permit)| permit)
+    }
+
     /// Releases an id that no hold has.
     pub(in crate::engine) fn release_id(&self, ownership: &Arc<Ownership>) {
         let (ownership, expires) =
@@ -143,6 +153,11 @@ impl Holds {
                 Op::Release { ownership: ownership.clone(), entry, undoes: false, expires };
             self.queues.hand_over(&ownership.spec, || self.nodes.release(&release))
         });
+        if let Some(&permit) = ownership.permit.get() {
+            let mut freed = self.freed_permits.lock();
+            freed.truncate(usize::from(permits::MOST) - 1);
+            freed.push_front((ownership.spec.clone(), permit));
+        }
         // Only now, so that a drain's barrier comes after the release.
         if self.schedule.lock().remove(hold.id) == 0 && self.admission.is_closed() {
             self.emptied.notify_waiters();

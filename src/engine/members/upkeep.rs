@@ -44,7 +44,9 @@ pub(in crate::engine) async fn catch_up(nodes: &Nodes) {
             Some(Chore::Learn(learnt)) => nodes.table.learn(&learnt),
             Some(Chore::Write(changes)) => nodes.write(&changes).await,
             Some(Chore::Floor(due)) => {
-                let read = nodes.read(nodes.table.connected()).await;
+                let before = nodes.table.survey();
+                let has_witnesses = |read| !chores::floors(&before, &due, read, 0).is_empty();
+                let read = nodes.read_until(nodes.table.connected(), has_witnesses).await;
                 let floors =
                     chores::floors(&nodes.table.survey(), &due, read, nodes.host.latest_token());
                 nodes.write(&floors).await;

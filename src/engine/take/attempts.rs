@@ -139,7 +139,7 @@ impl<'a> Attempts<'a> {
     }
 
     async fn take(&mut self, waiter: Option<&Waiter<'_>>) -> Result<Arc<Hold>, AttemptError> {
-        let Engine { nodes, admission, readers, .. } = self.engine;
+        let Engine { nodes, admission, readers, holds, .. } = self.engine;
         let Call { spec, lease, is_nested, handoff } = self.call;
         (self.round, self.group_round, self.listener) = (None, None, None);
         if waiter.is_none() && spec.mode == Mode::Shared && handoff.is_none() && !is_nested {
@@ -157,10 +157,11 @@ impl<'a> Attempts<'a> {
         let stand =
             if is_subscribed && !self.is_idle { retry::stand(lease) } else { Duration::ZERO };
         let waits = waiter.and_then(Waiter::entry).map(|entry| (entry, stand));
-        // Callers spread out over the permits, so that they seldom want the same one.
+        // A caller looks first where its client has just made room, or else anywhere, so that
+        // callers seldom want the same permit.
         let count = if let Mode::Permits(count) = spec.mode { count } else { 0 };
-        let random = || if count > 0 { (nodes.random() % u64::from(count)) as u16 } else { 0 };
-        let start = self.next_permit.take().unwrap_or_else(random);
+        let any = || holds.freed_permit(spec).unwrap_or((nodes.random() % u64::from(count)) as u16);
+        let start = if count > 0 { self.next_permit.take().unwrap_or_else(any) } else { 0 };
 
         let mut attempt =
             Attempt::send(nodes, Request { spec, ttl: lease.ttl, start, waits, handoff }, admitted);

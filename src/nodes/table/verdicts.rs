@@ -10,6 +10,9 @@ use std::time::Duration;
 
 const FORCE: &str = "`redfence init --force` starts the nodes anew, if nobody holds a lock";
 
+const BLANK: &str = "it is blank and may have lost locks (new nodes serve once all answer and \
+                     max_ttl has passed, or at once after `redfence init`)";
+
 /// How the client's settings differ from the stored set.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct Difference {
@@ -51,6 +54,8 @@ pub(super) fn health(
     };
     let label = |other: usize| survey.nodes.get(other).map_or("", |it| it.address.as_str());
     let is_undecided = survey.known.is_none() && survey.nodes.iter().any(|it| it.is_untried);
+    let mut members = survey.known.iter().flat_map(|known| &known.roster.members);
+    let is_founder = members.any(|member| member.first == probe.reading.incarnation);
     Health::Out(match (standing, probe.reading.stage) {
         (Standing::Serving(_), _) => return Health::Serving,
         (Standing::Silent, _) => return Health::Unknown,
@@ -78,11 +83,8 @@ pub(super) fn health(
             "it is blank, and under the strict restart policy only `redfence init` starts blank nodes",
             left,
         ),
-        (Standing::Blank, _) => waits(
-            "it is blank and may have lost locks (new nodes serve once all answer and max_ttl has \
-             passed, or at once after `redfence init`)",
-            left,
-        ),
+        (Standing::Blank, _) => waits(BLANK, left),
+        (Standing::Returning(_), Stage::Unseated) if is_founder => waits(BLANK, left),
         (Standing::Returning(_), Stage::Untouched) => waits(
             "it restarted or lost its data, and no client that takes locks has seen it since",
             policy.quarantine(&probe.reading, survey.known.as_ref()).unwrap_or_default(),

@@ -2,40 +2,100 @@
 -- All that they are known to need is read here in a few commands, and `flush` writes in a few more.
 --
 -- Given    nothing but KEYS and ARGV, as main.lua describes them
--- Returns  the table `batch`
+-- Returns  the table `batch`. In its `heads`, `values` and `fields`, false stands for what is missing.
 local call, KEYS, ARGV = redis.call, KEYS, ARGV
 local node, names = KEYS[1], (#KEYS - 1) / 2
 
--- The fields of the hash and the values of the lock keys. `false` stands for one that is missing.
-local fields, values, slots = {}, {}, {}
--- The fields to write and the keys to delete, in the order of their changes.
-local changed, deleted = {}, {}
--- Lua cannot unpack many more values than this at once.
-local MOST_ARGUMENTS = 2000
-
-local wanted = {'incarnation', 'revision', 'state', 'limit', 'floor', 'top'}
+local wanted, count = {'incarnation', 'revision', 'state', 'limit', 'floor', 'top', '', ''}, 6 + names
 for i = 1, names do
-  local key, slot = KEYS[i + 1], ARGV[i + 3]
-  wanted[2 * i + 5], wanted[2 * i + 6], slots[key] = '@' .. key, slot, slot
+  wanted[6 + i] = '@' .. KEYS[i + 1]
 end
-local found = call('HMGET', node, unpack(wanted))
-for i = 6, #wanted do
-  fields[wanted[i]] = found[i]
+for i = 4, names + 3 do
+  if ARGV[i] ~= '' then
+    count = count + 1
+    wanted[count] = ARGV[i]
+  end
+end
+local found, clock = call('HMGET', node, unpack(wanted, 1, count)), call('TIME')
+local micros = clock[1] * 1000000 + clock[2]
+
+-- By key: its field '@KEY' of the hash, and its own value. By name: the hash's other fields.
+local heads, values, fields = {}, {}, {}
+-- What `flush` is to do: pairs of a field and its value to set, fields to remove, and keys to delete.
+local sets, set_count, removals, deletions = {'', '', '', '', '', ''}, 0, {}, {}
+
+local function set(field, value)
+  fields[field] = value
+  if value then
+    sets[set_count + 1], sets[set_count + 2], set_count = field, value, set_count + 2
+  else
+    removals[#removals + 1] = field
+  end
 end
 
-local clock = call('TIME')
-local micros = clock[1] * 1000000 + clock[2]
 local batch = {
-  names = names, slots = slots, micros = micros, now = math.floor(micros / 1000),
+  names = names, micros = micros, now = (micros - micros % 1000) / 1000, reply = {0, 0, micros},
   incarnation = found[1], revision = found[2],
-  limit = (found[4] or 0) + 0, floor = (found[5] or 0) + 0,
-  -- Whether the node is the one that the client knows, and whether it may vote too.
-  is_known = found[1] == ARGV[1], serves = found[1] == ARGV[1] and found[3] == 'serving',
-  writes = ARGV[3] == '1' and found[1], tick = 0, full = false, has_queues = false,
-  reply = {0, 0, micros},
+  limit = (found[4] or 0) + 0, floor = (found[5] or 0) + 0, top = (found[6] or 0) + 0, new_top = false,
+  -- Whether the node is the one that the client knows, and may vote.
+  serves = found[1] == ARGV[1] and found[3] == 'serving',
+  writes = ARGV[3] == '1' and found[1], tick = 0, full = false, has_queues = false, queues = false,
+  heads = heads, values = values, set = set,
+
+  get = function(field)
+    if fields[field] == nil then
+      fields[field] = redis.call('HGET', node, field)
+    end
+    return fields[field]
+  end,
+
+  -- Gives a lock key this value for at least `millis`, unless it has another value.
+  keep_key = function(key, value, millis)
+    if not values[key] then
+      values[key] = value
+      redis.call('SET', key, value, 'PX', millis)
+    elseif values[key] == value and redis.call('PTTL', key) < millis + 0 then
+      redis.call('PEXPIRE', key, millis)
+    end
+  end,
+
+  -- Deletes a lock key if it has this value.
+  delete_key = function(key, value)
+    if values[key] == value then
+      values[key], deletions[#deletions + 1] = false, key
+    end
+  end,
+
+  flush = function()
+    -- Lua cannot unpack many more values at once.
+    for from = 1, set_count, 2000 do
+      redis.call('HSET', node, unpack(sets, from, from + 1999 < set_count and from + 1999 or set_count))
+    end
+    -- What was set again after its removal stays.
+    for pass = 1, 2 do
+      local list, present, kept = pass == 1 and removals or deletions, pass == 1 and fields or values, 0
+      for i = 1, #list do
+        local name = list[i]
+        list[i] = nil
+        if not present[name] then
+          kept = kept + 1
+          list[kept] = name
+        end
+      end
+      for from = 1, kept, 2000 do
+        local to = from + 1999 < kept and from + 1999 or kept
+        if pass == 1 then
+          redis.call('HDEL', node, unpack(list, from, to))
+        else
+          redis.call('DEL', unpack(list, from, to))
+        end
+      end
+    end
+    set_count = 0
+  end,
 }
 
-if not batch.is_known then
+if found[1] ~= ARGV[1] then
   batch.reply[4] = {0, 'changed'}
 elseif found[2] ~= ARGV[2] then
   batch.reply[4] = {0, 'membership', found[2], call('HGET', node, 'membership')}
@@ -53,78 +113,30 @@ if batch.writes then
   batch.reply[2] = batch.tick
 end
 
+for i = 7 + names, count do
+  fields[wanted[i]] = found[i]
+end
 if names > 0 then
-  local strings = 0
-  for i, value in ipairs(call('MGET', unpack(KEYS, 2, names + 1))) do
-    values[KEYS[i + 1]], strings = value, value and strings + 1 or strings
+  -- A new name has neither a key nor a queue, and then there is nothing more to read.
+  local existing, strings = call('EXISTS', unpack(KEYS, 2)), 0
+  local texts = existing > 0 and call('MGET', unpack(KEYS, 2, names + 1))
+  for i = 1, names do
+    local key, text = KEYS[i + 1], texts and texts[i]
+    if text then
+      values[key], strings = text, strings + 1
+    end
+    if found[6 + i] then
+      heads[key] = found[6 + i]
+    end
   end
   -- Any other key is a queue, or a lock key that holds no string.
-  if call('EXISTS', unpack(KEYS, 2)) > strings then
+  if existing > strings then
     local queues = call('EXISTS', unpack(KEYS, names + 2))
     batch.has_queues = queues > 0
-    if call('EXISTS', unpack(KEYS, 2, names + 1)) > strings then
-      for i = 2, names + 1 do
-        values[KEYS[i]] = values[KEYS[i]] or call('EXISTS', KEYS[i]) == 1 and '(not a string)'
-      end
+    for i = 2, existing - queues > strings and names + 1 or 0 do
+      values[KEYS[i]] = values[KEYS[i]] or call('EXISTS', KEYS[i]) == 1 and '(not a string)'
     end
   end
-end
-batch.values = values
-
-function batch.get(field)
-  if fields[field] == nil then
-    fields[field] = call('HGET', node, field)
-  end
-  return fields[field]
-end
-
--- `false` deletes the field.
-function batch.set(field, value)
-  fields[field], changed[#changed + 1] = value, field
-end
-
--- Gives a lock key this value for at least `millis`, unless it has another value.
-function batch.keep_key(key, value, millis)
-  if not values[key] then
-    values[key] = value
-    call('SET', key, value, 'PX', millis)
-  elseif values[key] == value and call('PTTL', key) < millis + 0 then
-    call('PEXPIRE', key, millis)
-  end
-end
-
--- Deletes a lock key if it has this value.
-function batch.delete_key(key, value)
-  if values[key] == value then
-    values[key], deleted[#deleted + 1] = false, key
-  end
-end
-
-function batch.flush()
-  local set, sets, unset, gone = {}, 0, {}, {}
-  for i = 1, #changed do
-    local field = changed[i]
-    if fields[field] then
-      set[sets + 1], set[sets + 2], sets = field, fields[field], sets + 2
-    else
-      unset[#unset + 1] = field
-    end
-  end
-  for i = 1, #deleted do
-    if not values[deleted[i]] then
-      gone[#gone + 1] = deleted[i]
-    end
-  end
-  for from = 1, sets, MOST_ARGUMENTS do
-    call('HSET', node, unpack(set, from, math.min(from + MOST_ARGUMENTS - 1, sets)))
-  end
-  for from = 1, #unset, MOST_ARGUMENTS do
-    call('HDEL', node, unpack(unset, from, math.min(from + MOST_ARGUMENTS - 1, #unset)))
-  end
-  if gone[1] then
-    call('DEL', unpack(gone))
-  end
-  changed, deleted = {}, {}
 end
 
 return batch

@@ -10,76 +10,90 @@
 local batch, record = ...
 local get, set, find, sub = batch.get, batch.set, string.find, string.sub
 local group = {}
-local MOST_READERS, MOST_LOOKED_AT = 65536, 1024
+local MOST_READERS, MOST_LOOKED_AT, SLOTS = 65536, 1024, 16384
 -- How many milliseconds may pass between two looks at the records, in case the clock was set back.
 local BETWEEN_LOOKS = 1000
 
 local function read_head(key)
-  local kind, due, places = string.match(get('@' .. key), '^(%l) (%d+) (.*)')
+  local kind, due, places = string.match(batch.heads[key], '^(%l) (%d+) (.*)')
   return kind, due + 0, places
 end
 
 local function write_head(key, kind, due, places)
-  set('@' .. key, kind .. ' ' .. due .. ' ' .. places)
+  batch.heads[key] = kind .. ' ' .. due .. ' ' .. places
+  set('@' .. key, batch.heads[key])
 end
 
 local function with_place(places, place, sign)
   return sub(places, 1, place) .. sign .. sub(places, place + 2)
 end
 
--- The lock key's value. It names the length of the key prefix, since clients whose prefixes
--- overlap can share a key, but not its records.
+-- The lock key's value. It names the length of the key prefix, since clients whose prefixes overlap
+-- can share a key but not its records, and a semaphore's count.
+local function value(kind, permits)
+  return string.format(kind == 's' and 'rf:shared:%d' or 'rf:permits:%d:%d', #KEYS[1] - 13, permits)
+end
+
 function group.value(terms)
-  return (terms.kind == 's' and 'rf:shared:' or 'rf:permits:' .. terms.permits .. ':') .. #KEYS[1] - 13
+  return value(terms.kind, terms.permits)
 end
 
 function group.value_of(head)
-  return group.value({kind = sub(head, 1, 1), permits = #head - find(head, ' ', 3, true)})
+  return value(sub(head, 1, 1), #head - find(head, ' ', 3, true))
 end
 
--- Whether some place is free, or else this particular `permit`.
-function group.has_room(head, permit)
-  local first = find(head, ' ', 3, true) + 1
-  if permit then
+-- The slot of a permit's token counter. Each has its own, so that permits that are taken together do
+-- not disturb each other's offers.
+function group.slot(first_slot, permit)
+  return string.format('%d', (first_slot + permit) % SLOTS)
+end
+
+-- Whether a reader or a permit with these terms may join a key with this head and value, either of
+-- which may be missing. One that needs a particular `permit` names it.
+function group.admits(head, key_value, terms, permit)
+  local own = group.value(terms)
+  if key_value and key_value ~= own or head and group.value_of(head) ~= own then
+    return false
+  end
+  local first = head and find(head, ' ', 3, true) + 1
+  if head and permit then
     return sub(head, first + permit, first + permit) == '.'
   end
-  return find(head, '.', first, true) or sub(head, 1, 1) == 's' and #head - first < MOST_READERS
+  return not head or find(head, '.', first, true) or terms.kind == 's' and #head - first < MOST_READERS
 end
 
--- Whether more than `count` permits are free.
-function group.has_more_free(key, terms, count)
-  local head, at = get('@' .. key), 1
-  if not head then
-    return terms.permits + 0 > count
-  end
-  for _ = 0, count do
-    at = at and find(head, '.', at + 1, true)
-  end
-  return at
+-- How many permits are free.
+function group.count_free(key, terms)
+  local head = batch.heads[key]
+  return head and select(2, string.gsub(head, '%.', '')) or terms.permits + 0
 end
 
 -- Gives the owner the first free place from `start` on, and returns its number.
 function group.join(key, terms, owner, start)
-  local kind, due, places = terms.kind, batch.now + BETWEEN_LOOKS, string.rep('.', terms.permits)
-  if get('@' .. key) then
+  local kind, due, places
+  if batch.heads[key] then
     kind, due, places = read_head(key)
+  else
+    kind, due, places = terms.kind, batch.now + BETWEEN_LOOKS, string.rep('.', terms.permits)
   end
   local place = (find(places, '.', start + 1, true) or find(places, '.', 1, true) or #places + 1) - 1
   write_head(key, kind, math.min(due, batch.now + terms.lease), with_place(places, place, '#'))
+  place = string.format('%d', place)
   set(place .. '@' .. key, owner)
   return place
 end
 
 function group.leave(key, r)
-  local value, kind, due, places = group.value_of(get('@' .. key)), read_head(key)
+  local key_value, kind, due, places = group.value_of(batch.heads[key]), read_head(key)
   places = with_place(places, r.place + 0, '.')
   set(r.owner .. '@' .. key, false)
   set(r.place .. '@' .. key, false)
   if find(places, '#', 1, true) then
     write_head(key, kind, due, places)
   else
+    batch.heads[key] = false
     set('@' .. key, false)
-    batch.delete_key(key, value)
+    batch.delete_key(key, key_value)
   end
 end
 

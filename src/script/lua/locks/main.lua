@@ -4,7 +4,8 @@
 --        functions anew at every call, so a file is loaded only once an op needs it.
 -- KEYS   the node's hash; the key of each name of each op, n in all; and those names' n queues
 -- ARGV   the incarnation and the revision that the client knows; '1' unless the batch only reads;
---        the slot of each of the n keys; and then groups of like ops. A group is its verb, how many
+--        the slot of each of the n keys, or '' if its op makes no token; and
+--        then groups of like ops. A group is its verb, how many
 --        ops it has, how many arguments each takes, its terms, and then the arguments:
 --
 --          verb  ops  width  kind  permits  names  lease  keep  note   arguments
@@ -25,13 +26,10 @@ local ARGV = ARGV
 local batch = load.batch()
 local record = load.record()
 local holds = load.holds(batch, record, load)
-local takes = load.takes(batch, holds, load)
+local takes = load.takes(batch, record, holds, load)
 local renewals, operator
 
-local function verb_called(name)
-  if takes[name] then
-    return takes[name]
-  end
+local function rare_verb(name)
   renewals = renewals or load.renewals(batch, record, holds, takes)
   if renewals[name] then
     return renewals[name]
@@ -42,12 +40,12 @@ end
 
 local reply, position, first, at = batch.reply, 0, 2, 3 + batch.names
 while ARGV[at + 1] do
-  local verb, count, width = verb_called(ARGV[at + 1]), ARGV[at + 2] + 0, ARGV[at + 3] + 0
+  local verb, count, width = takes[ARGV[at + 1]] or rare_verb(ARGV[at + 1]), ARGV[at + 2] + 0, ARGV[at + 3] + 0
   local names = ARGV[at + 6] + 0
-  -- An op's keys are KEYS[op.first] to KEYS[op.last].
+  -- An op's keys are KEYS[op.first] to KEYS[op.last], and the slot of KEYS[i] is ARGV[i + 2].
   local op = {
     kind = ARGV[at + 4], permits = ARGV[at + 5], lease = ARGV[at + 7], keep = ARGV[at + 8] + 0,
-    note = ARGV[at + 9], first = 0, last = 0, position = 0,
+    millis = ARGV[at + 7] + 0, note = ARGV[at + 9], first = 0, last = 0, position = 0, shared_text = false,
   }
   at = at + 9
   for _ = 1, count do
@@ -64,6 +62,9 @@ end
 -- A grant is published only once it is stored. One that reaches nobody is taken back, and goes to
 -- the next waiter, so this ends with the queue at the latest.
 repeat
+  if batch.new_top then
+    batch.set('top', batch.new_top)
+  end
   batch.flush()
 until not (batch.queues and batch.queues.publish())
 

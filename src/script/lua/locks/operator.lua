@@ -10,7 +10,7 @@ local operator = {}
 
 -- The texts of up to `most` of the key's records, and how many it has.
 local function records_of(key, most)
-  local head = batch.get('@' .. key)
+  local head = batch.heads[key]
   if head and holds.is_group(head) then
     return holds.groups().records(key, most)
   end
@@ -19,7 +19,7 @@ end
 
 -- The key prefix of the clients that hold this key, if that is not the caller's.
 local function other_prefix(key)
-  local is_unexplained = values[key] and sub(values[key], 1, 3) == 'rf:' and not batch.get('@' .. key)
+  local is_unexplained = values[key] and sub(values[key], 1, 3) == 'rf:' and not batch.heads[key]
   for length = 0, is_unexplained and #key - 1 or -1 do
     if type(redis.pcall('HGET', sub(key, 1, length) .. 'redfence:node', '@' .. key)) == 'string' then
       return sub(key, 1, length)
@@ -72,7 +72,8 @@ function operator.scan(_, cursor, pattern, count, ranks)
     local key, text = sub(step[2][i], 2), step[2][i + 1]
     local entry = {sub(key, name_at), 0, 0}
     if ranks > 0 then
-      local r = record.read(holds.is_group(text) and records_of(key, 1)[1] or text)
+      batch.heads[key] = text
+      local r = record.read(records_of(key, 1)[1])
       entry[2], entry[3] = r and math.max(batch.now - r.since, 0) or 0, takes.queues().length(key)
     end
     found[#found + 1] = entry
@@ -101,17 +102,18 @@ function operator.unlock(op, action, owner)
   if prefix then
     return {'prefix', prefix}
   elseif not (texts[1] or is_leftover) then
-    return {(value or batch.get('@' .. key)) and 'other' or 'free'}
+    return {(value or batch.heads[key]) and 'other' or 'free'}
   end
   for _, text in ipairs(texts) do
     local r = record.read(text)
     if action == 'end' and r then
       holds.finish(key, r.owner, text, 0)
     elseif action == 'end' then
+      batch.heads[key] = false
       batch.set('@' .. key, false)
     elseif action == 'revoke' and r and r.state == 'held' then
       r.state = 'revoked'
-      batch.set((holds.is_group(batch.get('@' .. key)) and r.owner or '') .. '@' .. key, record.write(r))
+      holds.store(key, r.owner, r.kind, record.write(r))
     end
   end
   if action == 'end' then
@@ -124,7 +126,7 @@ end
 
 -- Reports {'leader', its token, the milliseconds that it has left, its value}, or {'free'}.
 function operator.observe(op)
-  local r = record.read(batch.get('@' .. KEYS[op.first]) or '')
+  local r = record.read(batch.heads[KEYS[op.first]] or '')
   if not r or r.value == '' or r.ends + 0 <= batch.now or (values[KEYS[op.first]] or r.owner) ~= r.owner then
     return {'free'}
   end

@@ -8,7 +8,7 @@
 --   callers    how many callers of its client it stands for
 --   owner      the id of its latest take, which wake-ups and grants name
 --   stands     until when that take stands, so that a release may grant it
---   kind, permits, lease, proposal, note     that take's terms
+--   kind, permits, lease, proposal, slot, note    that take's terms
 --   arrived, reserves, rival, blocker        for a waiter for several names; see `join`
 --
 -- Given    batch.lua and holds.lua
@@ -29,20 +29,21 @@ local function on_queue(command, key, ...)
 end
 
 local function read(id, text)
-  local written, ticket, callers, owner, stands, kind, permits, lease, proposal, note, arrived,
-    reserves, rival, blocker = string.match(text or '',
-      '^(%d+) (%d+) (%d+) (%S*) (%d+) (%l) (%d+) (%d+) (%d+) (%S*) (%d+) (%d+) (%S*) (.*)')
+  local written, ticket, callers, owner, stands, kind, permits, lease, proposal, slot, note,
+    arrived, reserves, rival, blocker = string.match(text or '',
+      '^(%d+) (%d+) (%d+) (%S*) (%d+) (%l) (%d+) (%d+) (%d+) (%d*) (%S*) (%d+) (%d+) (%S*) (.*)')
   return written and math.abs(now - written) <= LIFE and {
     id = id, lapses = written + LIFE, ticket = ticket + 0, callers = callers, owner = owner,
     stands = stands + 0 > now, kind = kind, permits = permits, lease = lease, proposal = proposal,
-    note = note, arrived = arrived + 0, reserves = reserves + 0, rival = rival, blocker = blocker,
+    slot = slot, note = note, arrived = arrived + 0, reserves = reserves + 0, rival = rival, blocker = blocker,
   }
 end
 
--- Calls `visit` with each live waiter from the front, until it returns 'stop'. The dead are removed
--- on the way, and so is one for which it returns 'remove'.
-local function walk(key, visit)
-  local from, size = 0, FIRST_PAGE
+-- Calls `visit` with each live waiter from the front, or the place `from`, until it returns 'stop'.
+-- The dead are removed on the way, and so is one for which it returns 'remove'.
+local function walk(key, visit, from)
+  local size = FIRST_PAGE
+  from = from or 0
   for _ = 1, MOST_PAGES do
     local ids, keys, gone, verdict = on_queue('ZRANGE', key, from, from + size - 1) or {}, {}, {}, nil
     for i, id in ipairs(ids) do
@@ -84,7 +85,7 @@ end
 -- take may pass waiters for permits if it leaves one for each.
 local function may_pass(line, key, terms)
   return line.count == 0 or line.kind == terms.kind
-    and (terms.kind == 's' or terms.kind == 'p' and holds.groups().has_more_free(key, terms, line.count))
+    and (terms.kind == 's' or terms.kind == 'p' and holds.groups().count_free(key, terms) > line.count)
 end
 
 local function add(line, waiter)
@@ -96,8 +97,12 @@ end
 -- lapses. An op with no ticket comes after everybody.
 function queue.first_ahead(key, op, id, ticket)
   local line, first, lapses = {count = 0}, nil, math.huge
+  -- With a permit for the whole queue, only a waiter of another kind at its front can be in the way.
+  local most = op.kind == 'p' and holds.groups().count_free(key, op) > queue.length(key) and FIRST_PAGE
   walk(key, function(waiter)
-    if ticket and (waiter.ticket > ticket + 0 or waiter.ticket == ticket + 0 and waiter.id >= id) then
+    if line.count == most then
+      return 'stop'
+    elseif ticket and (waiter.ticket > ticket + 0 or waiter.ticket == ticket + 0 and waiter.id >= id) then
       return 'stop'
     end
     local claim = waiter.id ~= id and claims(waiter, key)
@@ -136,7 +141,7 @@ function queue.join(op, take, blocker, rival)
   local stands = op.last == op.first and take.stand + 0 > 0 and ahead < MOST_STANDING + op.permits
   redis.call('SET', key, table.concat({
     now, take.ticket, take.callers, take.owner, stands and now + take.stand or 0, op.kind, op.permits,
-    op.lease, take.proposal, op.note, reservation,
+    op.lease, take.proposal, ARGV[op.first + 2], op.note, reservation,
   }, ' '), 'PX', LIFE)
   return ahead, stands
 end
@@ -168,14 +173,21 @@ end
 --
 --   quiet        a waiter that needs no wake-up
 --   loser        a waiter that has given back a partial grant. Only those ahead of it can have been
---                kept out by that, and no reader if it `reads`. Waking others would never end.
+--                kept out by that, and no reader by a reader. Waking others would never end.
+--   terms        those of the op, and `freed` if it has ended a hold
 --   tells_first  the first waiter is woken even if it cannot come in, to learn of a minimum hold
 function queue.serve(key, cause)
-  local line, near, has_let_in = {count = 0}, nil, false
+  local line, near, has_let_in, from = {count = 0}, nil, false, 0
+  if cause.freed and cause.terms.kind == 'p' and batch.heads[key] then
+    -- The waiters for the permits that were free before have been woken already.
+    from = holds.groups().count_free(key, cause.terms) - 1
+    from = from > FIRST_PAGE and from or 0
+    line.count, line.kind = from, 'p'
+  end
   walk(key, function(waiter)
     if waiter.id == cause.loser then
       return 'stop'
-    elseif not claims(waiter, key) or cause.loser and cause.reads and waiter.kind == 's' then
+    elseif not claims(waiter, key) or cause.loser and cause.terms.kind == 's' and waiter.kind == 's' then
       return
     end
     if not near and (not may_pass(line, key, waiter) or not holds.admits(key, waiter)) then
@@ -192,7 +204,7 @@ function queue.serve(key, cause)
       return near <= 0 and 'stop'
     end
     if waiter.stands and waiter.lease + 0 <= batch.limit and may_grant() then
-      local offer, permit = holds.grant({key}, 1, 1, waiter, waiter.owner, waiter.proposal, 0)
+      local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, 0)
       send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
       redis.call('DEL', namespace .. 'waiter:' .. waiter.id)
       has_let_in = true
@@ -203,7 +215,7 @@ function queue.serve(key, cause)
       has_let_in = true
     end
     add(line, waiter)
-  end)
+  end, from)
 end
 
 -- Publishes the wake-ups and grants so far. Returns whether it took back a grant that reached nobody.

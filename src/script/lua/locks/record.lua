@@ -19,33 +19,29 @@
 --   permit        the permit that its owner has won, if that differs from `place`; or else empty
 --   note          percent-encoded
 --   value         what a leader shows, after a `=`; or else empty
-local record = {}
+return {
+  write = function(r)
+    return r.owner .. ' ' .. r.tick .. ' ' .. r.lease .. ' ' .. r.ends .. ' ' .. r.watched .. ' '
+      .. r.watched_tick .. ' ' .. r.state .. ' ' .. r.kind .. ' ' .. r.since .. ' ' .. r.keep .. ' '
+      .. r.token .. ' ' .. r.place .. ' ' .. r.permit .. ' ' .. r.note .. ' ' .. r.value
+  end,
 
-function record.write(r)
-  return r.owner .. ' ' .. r.tick .. ' ' .. r.lease .. ' ' .. r.ends .. ' ' .. r.watched .. ' '
-    .. r.watched_tick .. ' ' .. r.state .. ' ' .. r.kind .. ' ' .. r.since .. ' ' .. r.keep .. ' '
-    .. r.token .. ' ' .. r.place .. ' ' .. r.permit .. ' ' .. r.note .. ' ' .. r.value
-end
+  -- Every field stays text. Returns nil for anything but a record.
+  read = function(text)
+    local owner, tick, lease, ends, watched, watched_tick, state, kind, since, keep, token, place,
+      permit, note, value = string.match(text,
+        '^(rf:%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (%l) (%d+) (%d+) (%d+) (%d+) (%d*) (%S*) (.*)')
+    return owner and {
+      owner = owner, tick = tick, lease = lease, ends = ends, watched = watched,
+      watched_tick = watched_tick, state = state, kind = kind, since = since, keep = keep,
+      token = token, place = place, permit = permit, note = note, value = value,
+    }
+  end,
 
--- Every field stays text. Returns nil for anything but a record.
-function record.read(text)
-  local owner, tick, lease, ends, watched, watched_tick, state, kind, since, keep, token, place,
-    permit, note, value = string.match(text,
-      '^(rf:%x+) (%d+) (%d+) (%d+) (%d+) (%d+) (%l+) (%l) (%d+) (%d+) (%d+) (%d+) (%d*) (%S*) (.*)')
-  return owner and {
-    owner = owner, tick = tick, lease = lease, ends = ends, watched = watched,
-    watched_tick = watched_tick, state = state, kind = kind, since = since, keep = keep,
-    token = token, place = place, permit = permit, note = note, value = value,
-  }
-end
-
--- A record for a grant at this tick and time, which still lacks its owner and its token.
-function record.new(terms, tick, now)
-  return {
-    owner = '', tick = tostring(tick), lease = terms.lease, ends = tostring(now + terms.lease),
-    watched = '0', watched_tick = '0', state = 'held', kind = terms.kind, since = tostring(now),
-    keep = '0', token = '0', place = '0', permit = '', note = terms.note, value = '',
-  }
-end
-
-return record
+  -- The text of a grant's record. All grants with the same `terms` in a batch share most of it.
+  new = function(terms, batch, owner, token, place)
+    terms.shared_text = terms.shared_text or string.format(' %.0f %s %.0f 0 0 held %s %.0f 0 ',
+      batch.tick, terms.lease, batch.now + terms.lease, terms.kind, batch.now)
+    return owner .. terms.shared_text .. token .. ' ' .. place .. '  ' .. terms.note .. ' '
+  end,
+}

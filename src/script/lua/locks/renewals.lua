@@ -8,13 +8,16 @@ local batch, record, holds, takes = ...
 local KEYS, values, now = KEYS, batch.values, batch.now
 local renewals = {}
 
--- Starts the record's lease anew, and never shortens it. Returns how long the key must last.
-local function restart(r, op)
-  r.lease = op.lease + 0 > r.lease + 0 and op.lease or r.lease
-  r.ends = math.max(now + op.lease, math.min(r.ends + 0, now + r.lease))
+-- Stores the record with its lease begun anew, and never shortened.
+local function restart(key, r, op)
+  r.lease = op.millis > r.lease + 0 and op.lease or r.lease
+  r.ends = math.max(now + op.millis, math.min(r.ends + 0, now + r.lease))
   r.tick, r.watched, r.watched_tick = batch.tick, '0', '0'
   r.keep = op.keep > 0 and now + op.keep or r.keep
-  return tostring(math.max(r.ends - now, r.keep - now, 1))
+  holds.store(key, r.owner, r.kind, record.write(r), math.max(r.ends - now, r.keep - now, 1))
+  if r.value ~= '' then
+    holds.tell_observers(key, r.token .. ' ' .. r.ends - now)
+  end
 end
 
 -- The owner's record for the key, if it has one; or else nil and a report, if that can never count.
@@ -26,7 +29,7 @@ local function own_record(key, owner)
   elseif r.state ~= 'held' then
     return nil, {r.state == 'revoked' and 'revoked' or 'other'}
   end
-  local head = batch.get('@' .. key)
+  local head = batch.heads[key]
   if values[key] and values[key] ~= (holds.is_group(head) and holds.groups().value_of(head) or owner) then
     return nil, {'other'}
   end
@@ -49,11 +52,11 @@ local function renew(op, owner, permit, token, value, repairs)
       report = not repairs and {'free'} or not holds.groups().move(key, r) and {'other'}
     elseif not (r or report) then
       -- A key that has outlived its record is in nobody's way but a stranger's.
-      if repairs and not batch.get('@' .. key) then
+      if repairs and not batch.heads[key] then
         batch.delete_key(key, owner)
       end
-      local is_own = values[key] == owner and not batch.get('@' .. key)
-      report, lacks = not (is_own or holds.admits(key, op, permit)) and holds.obstacle(key, op) and {'other'}, true
+      local is_own = values[key] == owner and not batch.heads[key]
+      report, lacks = not (is_own or holds.admits(key, op, permit)) and takes.refusals().holder(key, op) and {'other'}, true
     end
     if report then
       return report
@@ -63,17 +66,19 @@ local function renew(op, owner, permit, token, value, repairs)
   if refusal or lacks and (not repairs or batch.full) then
     return refusal or {'free'}
   end
-  if token then
-    holds.offer(KEYS, op.first, op.last, permit, token, 0)
+  if token and permit then
+    holds.offer({holds.groups().slot(ARGV[op.first + 2], permit)}, 1, 1, token, 0)
+  elseif token then
+    holds.offer(ARGV, op.first + 2, op.last + 2, token, 0)
   end
   for i = op.first, op.last do
-    local r = records[i] or record.new(op, batch.tick, now)
-    if not records[i] then
-      r.owner = owner
-      r.place = (op.kind == 's' or permit) and holds.groups().join(KEYS[i], op, owner, permit or 0) or 0
+    local r = records[i]
+    if not r then
+      local place = (op.kind == 's' or permit) and holds.groups().join(KEYS[i], op, owner, permit or 0)
+      r = record.read(record.new(op, batch, owner, token, place or '0'))
     end
     r.token, r.value = token or r.token, value and value ~= '' and value or r.value
-    holds.write(KEYS[i], r, restart(r, op))
+    restart(KEYS[i], r, op)
   end
   return rewritten and {'rewritten'}
 end
@@ -82,6 +87,21 @@ renewals.renew, renewals.confirm = renew, renew
 
 function renewals.repair(op, owner, permit, token, value)
   return renew(op, owner, permit, token, value, true)
+end
+
+-- Format 1 kept a name's readers in a sorted set. They get records when one of them is handed off.
+local function convert_readers(key)
+  local readers = string.sub(KEYS[1], 1, -5) .. 'readers:' .. string.sub(key, #KEYS[1] - 12)
+  local terms = {kind = 's', permits = '0', lease = tostring(math.max(redis.call('PTTL', key), 1)), note = ''}
+  local ends = redis.call('ZRANGE', readers, 0, -1, 'WITHSCORES')
+  batch.delete_key(key, 'rf:shared')
+  redis.call('DEL', readers)
+  for i = 1, #ends, 2 do
+    if ends[i + 1] + 0 > now then
+      local place = holds.groups().join(key, terms, ends[i], 0)
+      holds.store(key, ends[i], 's', record.new(terms, batch, ends[i], '0', place), terms.lease)
+    end
+  end
 end
 
 -- Passes all the keys from one owner to another of the op's kind, or none, so that they are never
@@ -93,20 +113,23 @@ function renewals.transfer(op, owner, former, proposal, copies)
   local records, refusal = {}, (op.lease ~= '0' or not batch.writes) and takes.no_vote(op)
   for i = op.first, refusal and 0 or op.last do
     local key = KEYS[i]
+    if values[key] == 'rf:shared' and not batch.heads[key] then
+      convert_readers(key)
+    end
     records[i] = own_record(key, former)
-    if not records[i] and (values[key] ~= former or batch.get('@' .. key)) then
+    if not records[i] and (values[key] ~= former or batch.heads[key]) then
       return {'held', string.sub(values[key] or '', 1, 64), 0, 0, 0, {}}
     end
   end
   if refusal then
     return refusal
   end
-  local offer = proposal ~= '' and holds.offer(KEYS, op.first, op.last, nil, proposal, 1)
+  local offer = proposal ~= '' and holds.offer(ARGV, op.first + 2, op.last + 2, proposal, 1)
   for i = op.first, op.last do
-    local key, r = KEYS[i], records[i] or record.new(op, batch.tick, now)
+    local key, r = KEYS[i], records[i] or record.read(record.new(op, batch, former, '0', '0'))
     if records[i] and offer and r.ends + 0 <= now then
       -- The adopter decides whether this hand-off has lapsed.
-      holds.report(op, key, record.write(r))
+      takes.refusals().report(op, key, record.write(r))
     end
     if records[i] and copies == '' then
       holds.finish(key, former, record.write(r), 0)
@@ -114,7 +137,7 @@ function renewals.transfer(op, owner, former, proposal, copies)
     batch.delete_key(key, former)
     r.owner, r.kind, r.token = owner, op.kind, offer or r.token
     r.place = op.kind == 's' and holds.groups().join(key, op, owner, 0) or 0
-    holds.write(key, r, restart(r, op))
+    restart(key, r, op)
     takes.serve(key)
   end
   return offer and offer ~= proposal and {'offer', offer}
@@ -135,7 +158,7 @@ function renewals.credit(op, owner, incarnation, tick, watched)
     return {'free'}
   elseif watched + 0 > r.watched + 0 then
     r.watched, r.watched_tick = watched, batch.tick
-    batch.set((holds.is_group(batch.get('@' .. key)) and owner or '') .. '@' .. key, record.write(r))
+    holds.store(key, owner, r.kind, record.write(r))
   end
 end
 
@@ -146,7 +169,7 @@ function renewals.sweep(op, cursor, count, old_tick)
   for i = 1, #step[2], 2 do
     local r = record.read(step[2][i + 1])
     if r and (r.ends + 0 <= now or r.state ~= 'kept' and r.tick + 0 <= old_tick + 0) then
-      holds.report(op, string.match(step[2][i], '@(.*)'), step[2][i + 1])
+      takes.refusals().report(op, string.match(step[2][i], '@(.*)'), step[2][i + 1])
     end
   end
   return {'cursor', step[1]}

@@ -1,18 +1,25 @@
 -- The verbs that begin and end a hold. Each gets the op, as main.lua describes it, and its own
 -- arguments, and returns a report or nothing.
 --
--- Given    batch.lua, holds.lua, and `load` from main.lua
--- Returns  the verbs, and three functions that the other files of verbs need too
-local batch, holds, load = ...
-local KEYS = KEYS
-local takes = {}
+-- Given    batch.lua, record.lua, holds.lua, and `load` from main.lua
+-- Returns  the verbs, and what the other files of verbs need too: `queues`, `refusals`, `serve`, `no_vote`
+local batch, record, holds, load = ...
+local takes = {
+  queues = false, refusals = false, serve = false, no_vote = false, take = false, wait = false,
+  release = false, requeue = false,
+}
 
 function takes.queues()
   batch.queues = batch.queues or load.queue(batch, holds)
   return batch.queues
 end
 
--- Lets the waiters for a key in, as far as they can come in now.
+function takes.refusals()
+  batch.refusals = batch.refusals or load.refusals(batch, record, holds, takes.queues)
+  return batch.refusals
+end
+
+-- Lets the waiters for a key in, as far as they can come in now. `cause` is as in queue.lua.
 function takes.serve(key, cause)
   if batch.has_queues then
     takes.queues().serve(key, cause or {})
@@ -21,82 +28,43 @@ end
 
 -- Why the node gives the op no vote, if so. A quarantine outlasts only leases within the limit.
 function takes.no_vote(op)
-  return not batch.serves and {'no vote'} or op.lease + 0 > batch.limit and {'limit'}
+  return not batch.serves and {'no vote'} or op.millis > batch.limit and {'limit'}
 end
 
--- What is in the way of a take: the key, who has it or waits for it, and for how many milliseconds.
--- Of several holds it is the oldest, so that a waiter meets the same rival at each poll.
-local function obstacle(op, id, ticket)
-  local blocker, rival, left, oldest
+-- Grants all the keys or none. Reports {'offer', the offer} unless that is the proposal, or
+-- {'permit', its number, the offer}, or as refusals.lua says.
+function takes.take(op, owner, proposal, start, waiter)
+  local refusal, is_clear = takes.no_vote(op), not batch.has_queues
   for i = op.first, op.last do
-    if not holds.admits(KEYS[i], op) then
-      local holder, millis, since = holds.obstacle(KEYS[i], op)
-      if not rival or since < oldest then
-        blocker, rival, left, oldest = KEYS[i], holder, millis, since
-      end
-    end
+    is_clear = is_clear and holds.admits(KEYS[i], op)
   end
-  if rival then
-    return 'held', blocker, rival, left
-  end
-  for i = op.first, batch.has_queues and op.last or 0 do
-    rival, left = takes.queues().first_ahead(KEYS[i], op, id, ticket)
-    if rival then
-      return 'queued', KEYS[i], rival, left
-    end
-  end
-end
-
--- Grants all the keys or none. A `waiter` that is refused joins the queues.
---
--- Reports {'offer', the offer} unless that is the proposal; {'permit', its number, the offer}; or
--- {'held' or 'queued', by whom, for how many milliseconds or '' for ever, how many wait ahead,
--- 1 if the take stands, the holder's client record}.
-local function take(op, owner, proposal, start, waiter)
-  local refusal = takes.no_vote(op)
-  if refusal then
-    return refusal
-  end
-  local why, blocker, rival, left = obstacle(op, waiter and waiter.id, waiter and waiter.ticket)
-  if why then
-    local ahead, stands = why == 'queued' and 1 or 0, false
-    if waiter and not batch.full then
-      ahead, stands = takes.queues().join(op, waiter, blocker, rival)
-      -- A waiter for several names may just have stopped keeping the others from these.
-      for i = op.first, op.last > op.first and op.last or 0 do
-        takes.serve(KEYS[i], {quiet = waiter.id})
-      end
-    end
-    local holder = why == 'held' and (#rival == 35 and rival or op.reported)
-    local client = holder and string.sub(KEYS[1], 1, -5) .. 'client:' .. string.sub(holder, 4, 23)
-    client = client and redis.pcall('HMGET', client, 'host', 'pid', 'version', 'started', 'label')
-    return {why, rival, left or '', ahead, stands and 1 or 0, client and not client.err and client or {}}
-  elseif batch.full then
-    return {'error', batch.full}
+  refusal = refusal or not is_clear and takes.refusals().refuse(op, waiter)
+  if refusal or batch.full then
+    return refusal or {'error', batch.full}
   elseif op.kind ~= 'x' and holds.find(KEYS[op.first], owner) then
     -- The take was held up until after its owner's repair, and must not take a second place.
     return {'held', owner, 0, 0, 0, {}}
   end
-  local offer, permit = holds.grant(KEYS, op.first, op.last, op, owner, proposal, start)
+  local offer, permit = holds.grant(KEYS, ARGV, op.first, op.last, op, owner, proposal, start)
   if waiter and batch.has_queues then
     takes.queues().leave(op, waiter.id)
   end
-  return permit and {'permit', permit, offer} or offer ~= proposal and {'offer', offer}
+  return permit and {'permit', permit + 0, offer} or offer ~= proposal and {'offer', offer}
 end
-takes.take = take
 
+-- The take of a waiter, who joins the queues if it is refused.
 function takes.wait(op, owner, proposal, start, id, ticket, callers, stand)
-  return take(op, owner, proposal, start, {
+  return takes.take(op, owner, proposal, start, {
     id = id, ticket = ticket, callers = callers, owner = owner, proposal = proposal, stand = stand,
   })
 end
 
 -- Ends the owner's hold, where it has one, and serves the queues. A `loser` is as in queue.lua.
-local function release(op, owner, loser)
-  local keep = op.keep > 0 and batch.now + op.keep or 0
+function takes.release(op, owner, loser)
+  local keep, text = op.keep > 0 and batch.now + op.keep or 0, nil
   for i = op.first, op.last do
     local key = KEYS[i]
-    local text = owner ~= '' and holds.find(key, owner)
+    text = owner ~= '' and holds.find(key, owner)
     if text then
       holds.finish(key, owner, text, keep)
     elseif keep == 0 then
@@ -105,12 +73,8 @@ local function release(op, owner, loser)
     end
   end
   for i = op.first, batch.has_queues and op.last or 0 do
-    takes.serve(KEYS[i], {loser = loser, reads = op.kind == 's', tells_first = keep > 0})
+    takes.serve(KEYS[i], {loser = loser, terms = op, tells_first = keep > 0, freed = text and keep == 0})
   end
-end
-
-function takes.release(op, owner)
-  release(op, owner)
 end
 
 -- Puts a waiter at its ticket, with no take standing, or without a ticket takes it out of the
@@ -122,7 +86,7 @@ function takes.requeue(op, owner, id, ticket, callers)
     local waiter = {id = id, ticket = ticket, callers = callers, owner = owner, proposal = '0', stand = 0}
     takes.queues().join(op, waiter, KEYS[op.first], '')
   end
-  release(op, owner, ticket ~= '' and id)
+  takes.release(op, owner, ticket ~= '' and id)
 end
 
 return takes
