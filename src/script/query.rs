@@ -11,7 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 /// The fields that one step of a walk reads, which takes a node a millisecond or two.
-const STEP: u64 = 400;
+const STEP: u64 = 200;
 
 #[derive(Debug)]
 pub(crate) enum Query {

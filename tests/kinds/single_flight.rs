@@ -19,7 +19,8 @@ async fn stampede(clients: &[Client], failures: usize) -> (usize, usize) {
         };
         client.single_flight(NAME, lookup, compute).await
     };
-    let answers = promptly(join_all(clients.iter().flat_map(|it| [it; 50]).map(|it| ask(it)))).await;
+    let answers =
+        promptly(join_all(clients.iter().flat_map(|it| [it; 50]).map(|it| ask(it)))).await;
     (answers.iter().filter(|it| matches!(it, Ok(42))).count(), runs.into_inner())
 }
 
@@ -31,6 +32,10 @@ async fn a_fleet_computes_a_missing_value_once() {
         clients.push(connect(nodes.urls()).await);
     }
     assert_eq!(stampede(&clients, 0).await, (200, 1));
-    assert_eq!(stampede(&clients, 2).await, (198, 3), "another caller takes over from one that fails");
+    assert_eq!(
+        stampede(&clients, 2).await,
+        (198, 3),
+        "another caller takes over from one that fails"
+    );
     until_clean(&nodes).await;
 }

@@ -37,4 +37,3 @@ async fn a_name_whose_queue_the_acl_denies_fails_alone() {
     let client = confined(&nodes, "~ok:* ~secret ~redfence:queue:ok:*").await;
     fails_alone(&nodes, &client, "secret").await;
 }
-

@@ -121,7 +121,7 @@ async fn clients_do_not_each_send_the_scripts_to_a_node_that_has_restarted() {
         for (client, route) in &fleet {
             route[0].disconnect();
             route[0].heal();
-            let is_back = async || client.status().await.nodes()[0].version().is_some();
+            let is_back = async || states(client).await == [redfence::NodeState::Quarantined];
             harness::eventually_async("the client is back", is_back).await;
         }
         for (client, _) in &fleet {

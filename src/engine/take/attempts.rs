@@ -118,7 +118,11 @@ impl<'a> Attempts<'a> {
                     Err(AttemptError::Failed(error)) => Some(error),
                     outcome => return outcome,
                 },
-                false => None,
+                false => {
+                    // Its runtime may have ended while this caller waited for a quorum.
+                    (nodes.start_driver)();
+                    None
+                }
             };
             self.has_failed |= error.is_some();
             let is_futile = error.is_some()

@@ -308,6 +308,11 @@ impl NodeTable {
     /// Returns the nodes with news: each one's address, whether that is its first, and its health.
     fn review(&self, state: &mut State, updated: Option<usize>) -> Vec<(String, bool, Health)> {
         let survey = Arc::new(Survey::of(state.survey.known.clone(), listed(&state.infos)));
+        if let (Some(wiped), None) = (&state.survey.known, &survey.known) {
+            // Its holders may still be at work, on leases that are longer than this client's.
+            state.policy.blank_wait =
+                state.policy.blank_wait.map(|it| it.max(wiped.longest_lease()));
+        }
         let mut news = Vec::new();
         for ((info, standing), queue) in
             state.infos.iter_mut().zip(&survey.standings).zip(&*self.queues)

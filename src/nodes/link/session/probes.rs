@@ -306,10 +306,7 @@ impl Session<'_, '_> {
             self.sweep(0, self.watcher.tick_before(nodes.config.default_lease().ttl));
         }
         // Otherwise every client that connects during the quarantine would send the text after it.
-        if stage == Stage::Seated
-            && role == Role::Lock
-            && !std::mem::replace(&mut self.loaded, true)
-        {
+        if sits_out && role == Role::Lock && !std::mem::replace(&mut self.loaded, true) {
             batch::write_empty(&mut self.connection.out, &nodes.namespace, false);
             self.await_reply(Kind::Unheeded, now);
         }

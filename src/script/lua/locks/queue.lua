@@ -7,7 +7,8 @@
 --   ticket     its place in every queue
 --   callers    how many callers of its client it stands for
 --   owner      the id of its latest take, which wake-ups and grants name
---   stands     until when that take stands, so that a release may grant it
+--   stands     until when that take stands, so that a release may grant it. If it does not, this
+--              is 1 while its client listens for wake-ups, and else 0.
 --   kind, permits, lease, proposal, slot, note    that take's terms
 --   arrived, reserves, rival, blocker        for a waiter for several names; see `join`
 --
@@ -17,7 +18,7 @@ local batch, holds = ...
 local sub, now = string.sub, batch.now
 local namespace, name_at = sub(KEYS[1], 1, -5), #KEYS[1] - 12
 local queue, messages = {}, {}
-local LIFE, LEAST_RESERVATION = 3000, 100
+local LIFE, LEAST_RESERVATION, RECENT = 3000, 100, 100
 -- Takes stand this near the front, and so many behind the new holder are told that their turn is near.
 local MOST_STANDING, NEAR = 256, 2
 local FIRST_PAGE, PAGE, MOST_PAGES = 4, 64, 32
@@ -28,13 +29,19 @@ local function on_queue(command, key, ...)
   return not (type(reply) == 'table' and reply.err) and reply
 end
 
+-- Sends a message to an owner's client. Returns how many heard it, or nil if an ACL denies that.
+local function tell(owner, text)
+  return tonumber(redis.pcall('PUBLISH', namespace .. 'wake:' .. sub(owner, 4, 23), text))
+end
+
 local function read(id, text)
   local written, ticket, callers, owner, stands, kind, permits, lease, proposal, slot, note,
     arrived, reserves, rival, blocker = string.match(text or '',
       '^(%d+) (%d+) (%d+) (%S*) (%d+) (%l) (%d+) (%d+) (%d+) (%d*) (%S*) (%d+) (%d+) (%S*) (.*)')
   return written and math.abs(now - written) <= LIFE and {
     id = id, lapses = written + LIFE, ticket = ticket + 0, callers = callers, owner = owner,
-    stands = stands + 0 > now, kind = kind, permits = permits, lease = lease, proposal = proposal,
+    stands = stands + 0 > now, listened = stands ~= '0' and written + 0,
+    kind = kind, permits = permits, lease = lease, proposal = proposal,
     slot = slot, note = note, arrived = arrived + 0, reserves = reserves + 0, rival = rival, blocker = blocker,
   }
 end
@@ -106,7 +113,10 @@ function queue.first_ahead(key, op, id, ticket)
       return 'stop'
     end
     local claim = waiter.id ~= id and claims(waiter, key)
-    if claim then
+    if claim and waiter.listened and now - waiter.listened > RECENT and tell(waiter.owner, '') == 0 then
+      -- Its client has gone. Waiters that are killed one after another would keep a free lock idle.
+      return 'remove'
+    elseif claim then
       add(line, waiter)
       lapses = math.min(lapses, claim)
       first = not may_pass(line, key, op) and waiter.id or nil
@@ -139,8 +149,9 @@ function queue.join(op, take, blocker, rival)
     reservation = before.arrived .. ' ' .. reserves .. ' ' .. rival .. ' ' .. blocker
   end
   local stands = op.last == op.first and take.stand + 0 > 0 and ahead < MOST_STANDING + op.permits
+  local listens = take.stand + 0 > 0 or take.owner ~= '' and (tell(take.owner, '') or 0) > 0
   redis.call('SET', key, table.concat({
-    now, take.ticket, take.callers, take.owner, stands and now + take.stand or 0, op.kind, op.permits,
+    now, take.ticket, take.callers, take.owner, stands and now + take.stand or listens and 1 or 0, op.kind, op.permits,
     op.lease, take.proposal, ARGV[op.first + 2], op.note, reservation,
   }, ' '), 'PX', LIFE)
   return ahead, stands
@@ -224,8 +235,7 @@ function queue.publish()
   messages = {}
   for _, message in ipairs(pending) do
     local owner, key = message.waiter.owner, message.granted_key
-    local heard = redis.pcall('PUBLISH', namespace .. 'wake:' .. sub(owner, 4, 23), message.text)
-    local text = key and (heard == 0 or type(heard) == 'table') and holds.find(key, owner)
+    local text = (tell(owner, message.text) or 0) == 0 and key and holds.find(key, owner)
     if text then
       holds.finish(key, owner, text, 0)
       queue.serve(key, {})
