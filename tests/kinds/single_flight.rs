@@ -2,6 +2,7 @@
 
 use crate::support::*;
 use futures::future::join_all;
+use harness::Nodes;
 use redfence::{Client, Error};
 use std::sync::OnceLock;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};

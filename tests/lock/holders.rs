@@ -1,6 +1,7 @@
 //! Finding out who holds a lock, and taking it from them safely.
 
 use crate::support::*;
+use harness::Nodes;
 use redfence::{ErrorKind, Lease};
 
 #[tokio::test]
