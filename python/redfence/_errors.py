@@ -25,6 +25,9 @@ class Error(Exception):
 class Timeout(Error):
     """The time ran out while the lock was busy."""
 
+    holder: str | None = None
+    """Who held it, if the nodes have said so."""
+
 
 class Unavailable(Error):
     """Too few nodes answered in time."""
@@ -55,7 +58,11 @@ class StaleToken(Error):
 
 
 def build(
-    name: str, message: str, causes: list[tuple[str, str, str, float | None]], reason: str | None
+    name: str,
+    message: str,
+    causes: list[tuple[str, str, str, float | None]],
+    reason: str | None,
+    holder: str | None,
 ) -> Error:
     """Makes the exception that the native module raises."""
     error: Error = globals()[name](message)
@@ -65,4 +72,6 @@ def build(
     )
     if isinstance(error, LockLost) and reason:
         error.reason = reason
+    if isinstance(error, Timeout):
+        error.holder = holder
     return error

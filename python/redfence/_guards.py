@@ -8,7 +8,7 @@ from collections.abc import Callable, Coroutine, Generator
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from . import _native
-from ._errors import LockLost
+from ._errors import Error, LockLost
 from ._process import attend
 from ._settings import Seconds
 from ._waiting import wait, wait_async
@@ -18,6 +18,11 @@ if TYPE_CHECKING:
 
 # Starts the call that asks for a lock.
 Start: TypeAlias = Callable[[], "_native.Call[_native.Guard | None]"]
+
+
+def _outweighs_the_block(error: Error, raised: type[BaseException] | None) -> bool:
+    # A release that the nodes refuse is logged, and takes nothing from the work.
+    return isinstance(error, LockLost) and raised is None
 
 
 class BaseGuard:
@@ -102,8 +107,8 @@ class Guard(BaseGuard):
     def __exit__(self, raised: type[BaseException] | None, *_: object) -> None:
         try:
             self.release()
-        except LockLost:
-            if not raised:
+        except Error as error:
+            if _outweighs_the_block(error, raised):
                 raise
 
 
@@ -160,8 +165,8 @@ class AsyncGuard(BaseGuard):
     async def __aexit__(self, raised: type[BaseException] | None, *_: object) -> None:
         try:
             await self.release()
-        except LockLost:
-            if not raised:
+        except Error as error:
+            if _outweighs_the_block(error, raised):
                 raise
 
 

@@ -42,6 +42,10 @@ class _Lock(Generic[Waited, Tried]):
             lease = _native.Lease.renewing(lease)
         return self._with(self._request.with_lease(lease))
 
+    def with_note(self, note: str) -> Self:
+        """A copy whose holds show `note`, of at most 256 bytes, in `inspect`."""
+        return self._with(self._request.with_note(note))
+
     def _with(self, request: _native.Request) -> Self:
         changed = copy.copy(self)
         changed._request = request

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Callable
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from . import _kinds, _native
 from ._client import BaseClient
+from ._errors import LockLost
 from ._guards import Guard, take, try_to_take
 from ._kinds import Leader
 from ._process import attend
@@ -15,6 +18,8 @@ from ._waiting import wait
 
 if TYPE_CHECKING:
     from typing_extensions import Self
+
+T = TypeVar("T")
 
 Mutex: TypeAlias = _kinds.Mutex[Guard, Guard | None]
 RwLock: TypeAlias = _kinds.RwLock[Guard, Guard | None]
@@ -79,6 +84,32 @@ class Client(BaseClient[Guard, Guard | None]):
     ) -> Lock:
         """The mutex `name` with the methods of redis-py's `Lock`. `sleep` is ignored."""
         return Lock(self._client, name, timeout, blocking, blocking_timeout, thread_local)
+
+    def single_flight(
+        self, name: str, lookup: Callable[[], T | None], compute: Callable[[Guard], T]
+    ) -> T:
+        """Gives what `lookup()` finds. If that is `None`, one caller in the fleet computes it.
+
+        That caller runs `compute(guard)` under the lock `name`, which must store the value where
+        `lookup` finds it. The others wait together, and then look it up. If it raises or dies,
+        another takes over. A loss of the lock does not cut it short, so fence what must run once.
+        """
+        flight, value, has_value = self._attended().single_flight(name), None, None
+        try:
+            while (step := wait(flight.next(has_value))) != "done":
+                if isinstance(step, str):
+                    value = lookup()
+                    has_value = value is not None
+                else:
+                    try:
+                        value, has_value = compute(Guard(step)), True
+                    finally:
+                        # This only ends the loan. The flight itself releases the lock.
+                        with suppress(LockLost):
+                            Guard(step).release()
+            return cast("T", value)
+        finally:
+            flight.cancel()
 
     def init(self) -> None:
         """Makes blank nodes a new set, which serves at once. It changes nothing in a used set."""

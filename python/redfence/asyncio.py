@@ -8,11 +8,13 @@ Cancelling a wait leaves the queue, and releases whatever the nodes had granted.
 
 from __future__ import annotations
 
-from collections.abc import Coroutine
-from typing import TYPE_CHECKING, Any, TypeAlias
+from collections.abc import Awaitable, Callable, Coroutine
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from . import _kinds, _native
 from ._client import BaseClient
+from ._errors import LockLost
 from ._guards import AsyncGuard as Guard
 from ._guards import Taking, try_to_take_async
 from ._kinds import Leader
@@ -38,6 +40,8 @@ __all__ = [
 ]
 
 _Trying: TypeAlias = Coroutine[Any, Any, Guard | None]
+T = TypeVar("T")
+
 Mutex: TypeAlias = _kinds.Mutex[Taking, _Trying]
 RwLock: TypeAlias = _kinds.RwLock[Taking, _Trying]
 Semaphore: TypeAlias = _kinds.Semaphore[Taking, _Trying]
@@ -101,6 +105,35 @@ class Client(BaseClient[Taking, _Trying]):
     ) -> Lock:
         """The mutex `name` with the methods of redis.asyncio's `Lock`. `sleep` is ignored."""
         return Lock(self._client, name, timeout, blocking, blocking_timeout, thread_local)
+
+    async def single_flight(
+        self,
+        name: str,
+        lookup: Callable[[], Awaitable[T | None]],
+        compute: Callable[[Guard], Awaitable[T]],
+    ) -> T:
+        """Gives what `lookup()` finds. If that is `None`, one caller in the fleet computes it.
+
+        That caller runs `compute(guard)` under the lock `name`, which must store the value where
+        `lookup` finds it. The others wait together, and then look it up. If it raises or dies,
+        another takes over. A loss of the lock does not cut it short, so fence what must run once.
+        """
+        flight, value, has_value = self._attended().single_flight(name), None, None
+        try:
+            while (step := await wait_async(flight.next(has_value))) != "done":
+                if isinstance(step, str):
+                    value = await lookup()
+                    has_value = value is not None
+                else:
+                    try:
+                        value, has_value = await compute(Guard(step)), True
+                    finally:
+                        # This only ends the loan. The flight itself releases the lock.
+                        with suppress(LockLost):
+                            await Guard(step).release()
+            return cast("T", value)
+        finally:
+            flight.cancel()
 
     async def init(self) -> None:
         """Makes blank nodes a new set, which serves at once. It changes nothing in a used set."""

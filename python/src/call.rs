@@ -68,6 +68,10 @@ pub trait Value: for<'py> IntoPyObject<'py> + Send + 'static {}
 
 impl<T: for<'py> IntoPyObject<'py> + Send + 'static> Value for T {}
 
+pub fn forked() -> PyErr {
+    PyRuntimeError::new_err("this call began before a fork; make it again")
+}
+
 impl Call {
     /// Starts `work`, which is dropped if the call is cancelled.
     pub fn start<T: Value>(work: impl Work<T>) -> PyResult<Self> {
@@ -94,7 +98,6 @@ impl Call {
     }
 
     fn progress(&self) -> PyResult<&Progress> {
-        let forked = || PyRuntimeError::new_err("this call began before a fork; make it again");
         Ok(&self.0.get().ok_or_else(forked)?.progress)
     }
 }

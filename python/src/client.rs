@@ -8,6 +8,7 @@ use redfence::{ClientBuilder, Handoff, Settings, testing};
 
 use crate::call::{Call, Value, Work};
 use crate::convert::{Report, Seconds, exception, invalid};
+use crate::flight::Flight;
 use crate::guard::Won;
 use crate::process::Remade;
 use crate::session::Session;
@@ -67,10 +68,11 @@ impl Client {
     }
 
     fn init(&self) -> PyResult<Call> {
-        self.call(async |it| {
-            it.client.status().await;
-            Ok(())
-        })
+        self.call(async |it| it.client.init().await)
+    }
+
+    fn single_flight(&self, name: String) -> PyResult<Flight> {
+        Flight::start(self.session()?, name)
     }
 
     fn status(&self) -> PyResult<Call> {

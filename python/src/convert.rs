@@ -57,7 +57,7 @@ pub fn exception(error: Error) -> PyErr {
         (cause.address(), format!("{:?}", cause.kind()), cause.to_string(), left)
     });
     let reason = error.loss_reason().map(|it| it.as_str());
-    let arguments = (class, error.to_string(), causes.collect::<Vec<_>>(), reason);
+    let arguments = (class, error.to_string(), causes.collect::<Vec<_>>(), reason, error.holder());
     Python::attach(|py| {
         let made = py.import("redfence._errors").and_then(|it| it.call_method1("build", arguments));
         made.map_or_else(|failure| failure, PyErr::from_value)

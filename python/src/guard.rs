@@ -7,11 +7,14 @@ use pyo3::prelude::*;
 use redfence::{Error, LossReason, Result};
 use tokio::sync::RwLock;
 
-use crate::call::Call;
+use crate::call::{Call, Value, Work};
 use crate::convert::{Seconds, exception};
 use crate::process::Local;
 use crate::runtime::runtime;
 use crate::session::Session;
+
+/// What the library says of the lock of a refused transfer, after "is held".
+const IN_ERROR: &str = "until this error is dropped";
 
 struct Held {
     /// Empty once it has been released or passed on.
@@ -44,7 +47,7 @@ impl<'py> IntoPyObject<'py> for Won {
             permit: guard.permit(),
             owner_id: guard.owner_id().to_owned(),
             is_shared: guard.is_shared(),
-            given_up: AtomicBool::new(false),
+            given_up: Arc::default(),
             held: Local::new(Arc::new(Held { guard: RwLock::new(Some(guard)), session })),
         };
         Bound::new(py, given)
@@ -64,7 +67,7 @@ pub struct Guard {
     #[pyo3(get)]
     is_shared: bool,
     /// Set as soon as Python asks for a release or a transfer, before that has begun.
-    given_up: AtomicBool,
+    given_up: Arc<AtomicBool>,
     held: Local<Arc<Held>>,
 }
 
@@ -90,13 +93,26 @@ impl Guard {
         self.held().cloned().map_err(|reason| exception(lost(reason)))
     }
 
-    /// Takes the Rust guard out, once every `extend` that is under way has ended.
-    fn give_up(&self) -> PyResult<impl Future<Output = Result<Won>> + use<>> {
-        let held = self.held_or_raise()?;
-        self.given_up.store(true, Relaxed);
-        Ok(async move {
-            let guard = held.guard.write().await.take().ok_or_else(released)?;
-            Ok(Won::new(guard, held.session.clone()))
+    /// Passes the Rust guard to `end`, once every `extend` that is under way has ended. If that
+    /// refuses it, as `detach` does a permit, this guard goes on holding the lock.
+    fn give_up<T: Value, F: Work<T>>(
+        &self,
+        end: impl FnOnce(redfence::Guard, Arc<Session>) -> F + Send + 'static,
+    ) -> PyResult<Call> {
+        let (held, given_up) = (self.held_or_raise()?, self.given_up.clone());
+        given_up.store(true, Relaxed);
+        Call::start_for_good(async move {
+            let mut slot = held.guard.write().await;
+            let ended = end(slot.take().ok_or_else(released)?, held.session.clone()).await;
+            *slot = ended.as_ref().err().and_then(|error| error.clone().into_guard());
+            given_up.store(slot.is_none(), Relaxed);
+            ended.map_err(|error| match *slot {
+                // The error no longer has the lock, so its text must not say so.
+                Some(_) => {
+                    Error::new(error.kind(), error.to_string().replace(IN_ERROR, "as before"))
+                }
+                None => error,
+            })
         })
     }
 }
@@ -140,28 +156,15 @@ impl Guard {
         if self.given_up.load(Relaxed) {
             return Ok(None);
         }
-        let taken = self.give_up()?;
-        let release = async {
-            let Won { guard, session: _session } = taken.await?;
-            guard.release().await
-        };
-        Call::start_for_good(release).map(Some)
+        self.give_up(|guard, _| guard.release()).map(Some)
     }
 
     fn detach(&self) -> PyResult<Call> {
-        let taken = self.give_up()?;
-        Call::start_for_good(async {
-            let Won { guard, session: _session } = taken.await?;
-            Ok(guard.detach().await?.to_string())
-        })
+        self.give_up(async |guard, _| Ok(guard.detach().await?.to_string()))
     }
 
     fn downgrade(&self) -> PyResult<Call> {
-        let taken = self.give_up()?;
-        Call::start_for_good(async {
-            let Won { guard, session } = taken.await?;
-            Ok(Won::new(guard.downgrade().await?, session))
-        })
+        self.give_up(async |guard, session| Ok(Won::new(guard.downgrade().await?, session)))
     }
 
     /// Keeps the lock until it is released or lost, even if Python drops this guard.

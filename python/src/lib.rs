@@ -11,6 +11,7 @@ mod call;
 mod client;
 mod convert;
 mod election;
+mod flight;
 mod guard;
 mod lease;
 mod log;
@@ -32,6 +33,7 @@ mod _native {
         client::{Client, Nodes},
         convert::seconds,
         election::Observer,
+        flight::Flight,
         guard::Guard,
         lease::Lease,
         log::{close_log, log_debug_events, next_events},

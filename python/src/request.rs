@@ -39,7 +39,13 @@ pub struct Request {
     client: Py<Client>,
     owner: Option<Py<Owner>>,
     names: Vec<String>,
+    options: Options,
+}
+
+#[derive(Clone, Default)]
+struct Options {
     lease: Option<redfence::Lease>,
+    note: Option<String>,
 }
 
 /// A time to wait, or `None` for one try.
@@ -47,10 +53,13 @@ type Patience = Option<Duration>;
 
 /// Makes the call that fits `$patience`, of a lock with the request's options.
 macro_rules! ask {
-    ($lock:expr, $lease:ident, $patience:ident, $wait:ident, $try:ident $(, $value:ident)?) => {{
+    ($lock:expr, $options:ident, $patience:ident, $wait:ident, $try:ident $(, $value:ident)?) => {{
         let mut lock = $lock;
-        if let Some(lease) = $lease {
+        if let Some(lease) = $options.lease {
             lock = lock.with_lease(lease);
+        }
+        if let Some(note) = $options.note {
+            lock = lock.with_note(note);
         }
         match $patience {
             Some(timeout) => Some(lock.$wait($($value,)? timeout).await?),
@@ -60,10 +69,15 @@ macro_rules! ask {
 }
 
 impl Request {
+    fn with(&self, py: Python<'_>, options: Options) -> Self {
+        let owner = self.owner.as_ref().map(|it| it.clone_ref(py));
+        Self { client: self.client.clone_ref(py), owner, names: self.names.clone(), options }
+    }
+
     fn start(&self, kind: Kind, timeout: Option<Seconds>, wait: bool) -> PyResult<Call> {
         let patience: Patience = wait.then(|| timeout.map_or(Duration::MAX, |it| it.0));
-        let (session, names, lease) =
-            (self.client.get().session()?, self.names.clone(), self.lease);
+        let session = self.client.get().session()?;
+        let (names, options) = (self.names.clone(), self.options.clone());
         let owner = self.owner.as_ref().map(|owner| {
             let Ok(owner) = owner.get().0.get_or_make::<Infallible>(|| Ok(session.client.owner()));
             owner
@@ -75,12 +89,12 @@ impl Request {
                 None => client.rwlock_all(&names),
             };
             let guard = match kind {
-                Kind::Write => ask!(rwlock(), lease, patience, write_timeout, try_write),
-                Kind::Read => ask!(rwlock(), lease, patience, read_timeout, try_read),
+                Kind::Write => ask!(rwlock(), options, patience, write_timeout, try_write),
+                Kind::Read => ask!(rwlock(), options, patience, read_timeout, try_read),
                 Kind::Permit(count) => {
                     ask!(
                         client.semaphore(name, count),
-                        lease,
+                        options,
                         patience,
                         acquire_timeout,
                         try_acquire
@@ -89,7 +103,7 @@ impl Request {
                 Kind::Lead(value) => {
                     ask!(
                         client.election(name),
-                        lease,
+                        options,
                         patience,
                         campaign_timeout,
                         try_campaign,
@@ -106,13 +120,15 @@ impl Request {
 impl Request {
     #[new]
     fn new(client: Py<Client>, owner: Option<Py<Owner>>, names: Vec<String>) -> Self {
-        Self { client, owner, names, lease: None }
+        Self { client, owner, names, options: Options::default() }
     }
 
     fn with_lease(&self, py: Python<'_>, lease: &Lease) -> Self {
-        let owner = self.owner.as_ref().map(|it| it.clone_ref(py));
-        let names = self.names.clone();
-        Self { client: self.client.clone_ref(py), owner, names, lease: Some(lease.0) }
+        self.with(py, Options { lease: Some(lease.0), ..self.options.clone() })
+    }
+
+    fn with_note(&self, py: Python<'_>, note: String) -> Self {
+        self.with(py, Options { note: Some(note), ..self.options })
     }
 
     fn write(&self, timeout: Option<Seconds>, wait: bool) -> PyResult<Call> {

@@ -13,16 +13,13 @@ from support import NODES
 import redfence
 
 
-@pytest.fixture(scope="session", autouse=True)
-def initialised_nodes() -> None:
-    with redfence.Client(NODES) as client:
-        client.init()
-
-
 @pytest.fixture
 def prefix() -> str:
-    """Keeps a test's locks apart from all others."""
-    return f"{uuid.uuid4().hex}:"
+    """Keeps a test's locks apart from all others. Each prefix is a set of its own on the nodes."""
+    prefix = f"{uuid.uuid4().hex}:"
+    with redfence.Client(NODES, prefix=prefix) as client:
+        client.init()
+    return prefix
 
 
 @pytest.fixture

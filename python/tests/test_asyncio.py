@@ -128,6 +128,28 @@ async def test_either_client_synchronizes_a_coroutine(
     assert await asyncio.gather(*calls) == [0] * 10
 
 
+@in_event_loop
+async def test_another_task_takes_over_a_cancelled_flight(async_client: Client) -> None:
+    stored: dict[str, int] = {}
+    tokens: list[int] = []
+    has_begun = asyncio.Event()
+
+    async def lookup() -> int | None:
+        return stored.get("a")
+
+    async def compute(guard: redfence.asyncio.Guard) -> int:
+        tokens.append(guard.token)
+        has_begun.set()
+        await asyncio.sleep(PATIENCE if len(tokens) == 1 else 0)
+        return stored.setdefault("a", guard.token)
+
+    first = asyncio.create_task(async_client.single_flight("a", lookup, compute))
+    await has_begun.wait()
+    others = asyncio.gather(*(async_client.single_flight("a", lookup, compute) for _ in range(20)))
+    first.cancel()
+    assert set(await others) == set(tokens[1:]) and len(tokens) == 2
+
+
 def test_a_client_serves_one_loop_after_another_and_leaks_no_socket(async_client: Client) -> None:
     async def cycle() -> None:
         await async_client.status()

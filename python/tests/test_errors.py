@@ -62,6 +62,8 @@ def test_the_typed_settings_are_those_of_the_library() -> None:
         (lambda it: it.semaphore("a", 0).acquire(), "permits"),
         (lambda it: it.semaphore("a", -1).acquire(), "permits"),
         (lambda it: it.election("a").campaign("x" * 5000), "4096"),
+        (lambda it: it.mutex("a").with_note("x" * 300).lock(), "256"),
+        (lambda it: it.single_flight("", lambda: None, print), "name"),
         (lambda it: it.resume("nonsense"), "hand-off"),
         (lambda it: it.from_file("/no/such/file"), "/no/such/file"),
     ],

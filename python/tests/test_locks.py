@@ -9,7 +9,7 @@ from datetime import timedelta
 import pytest
 from support import PATIENCE, eventually, is_free
 
-from redfence import Client, Leader, Lease, LockLost, Shutdown, Timeout
+from redfence import Client, Guard, Leader, Lease, LockLost, Shutdown, Timeout
 
 
 def test_a_mutex_excludes_and_its_tokens_rise(client: Client, other: Client) -> None:
@@ -84,6 +84,56 @@ def test_a_detached_lock_is_resumed_once(client: Client, other: Client) -> None:
         assert resumed.token > guard.token
         with pytest.raises(LockLost):
             client.resume(handoff)
+
+
+def test_a_refused_detach_keeps_the_lock(client: Client) -> None:
+    semaphore = client.semaphore("a", 1)
+    with semaphore.acquire() as permit:
+        with pytest.raises(ValueError, match="is held as before"):
+            permit.detach()
+        assert permit.is_held() and semaphore.try_acquire() is None
+    semaphore.acquire(PATIENCE).release()
+
+
+def test_a_note_shows_to_those_who_look_or_wait(client: Client, other: Client) -> None:
+    with client.mutex("a").with_note("refund 7").with_lease(20).lock() as guard:
+        [holder] = other.inspect("a")["holders"]
+        assert (holder["note"], holder["token"]) == ("refund 7", guard.token)
+        with pytest.raises(Timeout) as raised:
+            other.mutex("a").lock(1)
+        assert "refund 7" in str(raised.value.holder)
+
+
+def test_one_caller_computes_for_all(client: Client, other: Client) -> None:
+    computed: list[int] = []
+
+    def compute(guard: Guard) -> int:
+        time.sleep(0.1)
+        assert guard.is_held()
+        computed.append(0)
+        return 0
+
+    def ask(caller: Client) -> int:
+        return caller.single_flight("a", lambda: next(iter(computed), None), compute)
+
+    with ThreadPoolExecutor(16) as pool:
+        assert list(pool.map(ask, [client, other] * 8)) == [0] * 16
+    assert computed == [0]
+
+
+def test_a_flight_that_fails_frees_its_lock_even_if_its_guard_is_kept(client: Client) -> None:
+    kept: list[Guard] = []
+
+    def fail(guard: Guard) -> None:
+        kept.append(guard)
+        raise KeyError
+
+    with pytest.raises(KeyError):
+        client.single_flight("a", lambda: None, fail)
+    client.mutex("a").lock(PATIENCE).release()
+    assert not kept[0].is_held()
+    client.single_flight("a", lambda: None, kept.append)
+    assert len(kept) == 2 and is_free(client, "a")
 
 
 def test_a_fixed_lease_is_extended(client: Client) -> None:

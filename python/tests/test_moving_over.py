@@ -76,6 +76,7 @@ async def test_a_late_task_does_not_release_the_next_ones_hold(redfence_nodes: N
 def test_pottery_and_redfence_exclude_each_other(prefix: str) -> None:
     masters = {redis.Redis.from_url(node) for node in NODES}
     old, new = pottery.Redlock(key=prefix, masters=masters), Client(NODES, prefix="redlock:")
+    new.init()
     with old:
         assert not is_free(new, prefix)
     with new.mutex(prefix).lock(PATIENCE):

@@ -157,7 +157,10 @@ impl Guard {
     }
 
     /// Another guard of the same hold, which is released with the last.
-    pub(crate) fn share(&self) -> Self {
+    ///
+    /// It is public only for the Python package, which passes on the guard of a `single_flight`.
+    #[doc(hidden)]
+    pub fn share(&self) -> Self {
         Self::new(self.held.clone())
     }
 
