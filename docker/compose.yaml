@@ -1,6 +1,11 @@
 # Five independent nodes on 127.0.0.1:7001 to 7005:
 #
-#     docker compose -f docker/compose.yaml up -d
+#     docker compose -f docker/compose.yaml up -d --wait
+#     export REDFENCE_NODES=127.0.0.1:7001,127.0.0.1:7002,127.0.0.1:7003,127.0.0.1:7004,127.0.0.1:7005
+#     redfence init
+#
+# Without `init`, new nodes grant no lock for a minute. The same goes for nodes that were all stopped and
+# started again; if nobody holds a lock, `redfence init --force` ends that wait.
 #
 # In production, give each node a machine of its own, and a password and TLS.
 #

@@ -21,13 +21,24 @@ groups:
         annotations:
           summary: Too few nodes answer, so no lock can be taken
           description: Run "redfence status". After a majority restarts, locks are back when its quarantine ends.
-      - alert: RedfenceClientsDisagree
-        expr: increase(redfence_plain_majorities_total[5m]) > 0
+      - alert: RedfenceLockStuck
+        expr: redfence_oldest_hold_seconds > 900
+        for: 1m
         labels:
           severity: page
         annotations:
-          summary: Clients list different nodes, and two can hold one lock
-          description: Run "redfence status", which names the clients.
+          summary: A lock has been held, and renewed, for more than 15 minutes
+          description: >-
+            "redfence top" shows it and who waits, and "redfence unlock --revoke NAME" frees it safely. Set the
+            limit above your longest work, and leave out the programs that lead an election.
+      - alert: RedfenceNodeInQuarantine
+        expr: redfence_nodes_in_quarantine > 0
+        for: 10m
+        labels:
+          severity: ticket
+        annotations:
+          summary: Nodes have been in quarantine for much longer than max_ttl
+          description: One keeps restarting, or waits for the others to answer. Run "redfence status", and restart no other node.
       - alert: RedfenceOtherSettings
         expr: redfence_other_views > 0
         for: 1h
@@ -35,7 +46,7 @@ groups:
           severity: ticket
         annotations:
           summary: A client has had other nodes or another max_ttl for longer than a rollout takes
-          description: Fewer nodes may fail until it is corrected. Run "redfence status", which names the client.
+          description: Fewer nodes may fail until it is corrected. Its log says how its settings differ from the stored ones, which "redfence status" shows.
       - alert: RedfenceNodeOut
         expr: rate(redfence_node_errors_total[5m]) > 0
         for: 10m

@@ -28,12 +28,17 @@ impl Config {
 
 #[test]
 fn a_typed_option_beats_the_environment_which_beats_the_file() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = format!("\u{feff}nodes = {:?}\r\nprefix = 'file:'\r\nttl = '1h'\r\n", nodes.urls());
     let config = Config::new(&format!("{text}max_ttl = '2h'\r\n"));
     for (words, variable, key) in
         [("", "", "file:job"), ("", "env:", "env:job"), ("--prefix typed:", "env:", "typed:job")]
     {
+        config
+            .redfence(&format!("init {words}"))
+            .env("REDFENCE_PREFIX", variable)
+            .end()
+            .expect(0, "");
         let mut run = config.redfence(&format!("run {words} job -- sh -c"));
         let run = run.arg(HOLD).env("REDFENCE_PREFIX", variable).ready();
         assert!(nodes[0].cmd::<i64>(&["PTTL", key]) > 3_000_000, "{:?}", nodes[0].keys());
@@ -46,7 +51,7 @@ fn a_typed_option_beats_the_environment_which_beats_the_file() {
 
 #[test]
 fn nodes_from_elsewhere_replace_those_of_the_file() {
-    let (nodes, closed) = (Nodes::of(1), Port::reserve());
+    let (nodes, closed) = (initialised(1), Port::reserve());
     let config = Config::new("nodes_file = 'nodes.txt'");
     config.write("nodes.txt", &closed.url());
     config.redfence("inspect job").end().expect(69, &closed.address());
@@ -55,17 +60,13 @@ fn nodes_from_elsewhere_replace_those_of_the_file() {
 
 #[test]
 fn switches_and_the_policy_come_from_the_file_unless_the_environment_says_otherwise() {
-    let nodes = Nodes::of(1);
-    let keys = "restart_policy = 'strict'\nprefix = '$APP:'\nverbatim = true";
+    let nodes = initialised(1);
+    let keys = "restart_policy = 'strict'\nprefix = '$APP:'\nverbatim = true\nmax_ttl = '3s'";
     let config = Config::new(&format!("nodes = {:?}\n{keys}", nodes.urls()));
     let run = || config.redfence("run --no-wait --node-timeout 10s job -- true");
     run().env("REDFENCE_VERBATIM", "0").end().expect(2, "--verbatim");
     run().end().expect(69, "quarantine");
-    run()
-        .env("REDFENCE_PREFIX", "b:")
-        .env("REDFENCE_RESTART_POLICY", "default")
-        .end()
-        .expect(0, "");
+    run().env("REDFENCE_RESTART_POLICY", "default").end().expect(0, "");
 }
 
 #[test]
@@ -82,6 +83,7 @@ fn files_are_found_beside_the_config_file() {
     ));
     config.write("ca.pem", &std::fs::read_to_string(cert).unwrap());
     config.write("secret", "hunter 2#\r\n");
+    config.redfence("init").end().expect(0, "");
     config.redfence("run job -- true").end().expect(0, "");
 }
 
@@ -106,7 +108,7 @@ fn a_bad_file_is_bad_usage_that_names_the_cause_and_no_password() {
 
 #[test]
 fn the_label_reaches_the_nodes_and_the_host_stays_away_on_request() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let keys = "label = 'from the file'\nshare_process = false";
     let config = Config::new(&format!("nodes = {:?}\n{keys}", nodes.urls()));
     for (words, label) in [("a", "from the file"), ("--label typed b", "typed")] {
@@ -120,7 +122,7 @@ fn the_label_reaches_the_nodes_and_the_host_stays_away_on_request() {
 
 #[test]
 fn a_minimum_hold_comes_from_the_file_unless_zero_is_typed() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let config = Config::new(&format!("nodes = {:?}\nmin_hold = '1h'", nodes.urls()));
     config.redfence("run --min-hold 0s job -- true").end().expect(0, "");
     config.redfence("run --wait 20s job -- true").end().expect(0, "");

@@ -6,7 +6,7 @@ use crate::driver::*;
 
 #[test]
 fn a_hold_survives_a_password_that_is_rotated_in_the_nodes_file() {
-    let (nodes, folder) = (Nodes::of(1), tempfile::tempdir().unwrap());
+    let (nodes, folder) = (initialised(1), tempfile::tempdir().unwrap());
     let (node, file) = (&nodes[0], folder.path().join("nodes"));
     let rotate = |password: &str| {
         let rules = format!("ACL SETUSER locks on ~* &* +@all resetpass >{password}");
@@ -36,7 +36,7 @@ fn a_hold_survives_a_password_that_is_rotated_in_the_nodes_file() {
 
 #[test]
 fn a_nodes_file_that_is_a_pipe_is_read_once() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = r#"echo "$1" | "$0" status --nodes-file /dev/stdin"#;
     let ended = clean("sh").args(["-c", text, BINARY, &nodes[0].url()]).end();
     assert_eq!(ended.expect(0, "").stderr, "");
@@ -44,7 +44,7 @@ fn a_nodes_file_that_is_a_pipe_is_read_once() {
 
 #[test]
 fn connect_timeout_gives_a_node_longer_to_connect_than_to_answer() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let route = nodes.route();
     let status = || bare(&format!("status --node-timeout 1s --nodes {}", route[0].url()));
     nodes[0].pause();
@@ -60,7 +60,7 @@ fn connect_timeout_gives_a_node_longer_to_connect_than_to_answer() {
 #[test]
 fn a_hold_survives_the_renewal_of_its_certificate_and_of_the_systems_roots() {
     let (files, next, port) = (Certificate::new(), Certificate::new(), Port::reserve());
-    let nodes = Nodes::with([Spec::new().args(files.args(&port).split(' '))]);
+    let nodes = init(Nodes::with([Spec::new().args(files.args(&port).split(' '))]), "");
     let Certificate { cert, key, .. } = &files;
     let tls = format!("--nodes rediss://{} --tls-cert {cert} --tls-key {key}", port.address());
     let mut run = bare(&format!("run {tls} --ttl 6s --kill-after 100ms job -- sh -c"));

@@ -25,7 +25,7 @@ fn terminate(pid: u32) {
 
 #[test]
 fn the_first_process_reaps_orphans() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = "orphan=$(sleep 60 >&2 & echo $!); kill $orphan $INHERITED; \
         while [ -e /proc/$orphan -o -e /proc/$INHERITED ]; do sleep 0.02; done; exit 7";
     contained(&nodes, "--mount-proc", "sleep 60 & export INHERITED=$!;", text).end().expect(7, "");
@@ -33,7 +33,7 @@ fn the_first_process_reaps_orphans() {
 
 #[test]
 fn the_first_process_reaps_and_obeys_term_while_it_waits_for_the_lock() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
     let waiter = contained(&nodes, "--mount-proc", "sleep 60 &", "echo ran");
     eventually_blocking("it queues", || {
@@ -48,7 +48,7 @@ fn the_first_process_reaps_and_obeys_term_while_it_waits_for_the_lock() {
 
 #[test]
 fn the_first_process_passes_signals_on_and_releases() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     // Without a /proc of its own, the ids that it finds there are those of another namespace.
     for flags in ["--mount-proc", ""] {
         let text = "trap 'exit 9' TERM; echo ready; for i in $(seq 300); do sleep 0.1; done";
@@ -62,7 +62,7 @@ fn the_first_process_passes_signals_on_and_releases() {
 
 #[test]
 fn the_first_process_ends_what_the_command_left_before_it_releases() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = format!(
         "trap 'exit 0' USR1; (trap 'redis-cli -p {} exists job; exit' TERM; kill -USR1 $$; \
         for i in $(seq 300); do sleep 0.1; done) & while sleep 0.02; do :; done",

@@ -57,7 +57,7 @@ fn guardian_of(run: &Running) -> Pid {
 
 #[test]
 fn an_interrupted_run_ends_detached_processes_before_it_releases() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     for (signal, code) in [(SIGHUP, 129), (SIGINT, 1), (SIGTERM, 143)] {
         let job = Detached::start(&nodes, "job", IDLE);
         job.ends_before_the_next_holder(&nodes, |job| job.run.signal(signal));
@@ -67,7 +67,7 @@ fn an_interrupted_run_ends_detached_processes_before_it_releases() {
 
 #[test]
 fn ctrl_c_counts_as_an_interruption_though_the_command_catches_it() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let job = Detached::start(&nodes, "job", IDLE);
     let mut family = children(job.guardian.as_raw().cast_unsigned()).into_iter();
     let is_script = |pid: &u32| {
@@ -83,7 +83,7 @@ fn ctrl_c_counts_as_an_interruption_though_the_command_catches_it() {
 
 #[test]
 fn detached_processes_get_term_before_kill() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = "(setsid sh -c 'trap \"echo cleaned up; exit\" TERM; echo ready; \
         for i in $(seq 300); do sleep 0.1; done' &); read line";
     let run = script(&nodes, "--kill-after 10s job", text).ready();
@@ -93,16 +93,16 @@ fn detached_processes_get_term_before_kill() {
 
 #[test]
 fn a_lost_lock_ends_detached_processes() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut job = Detached::start(&nodes, "--ttl 3s job", IDLE);
-    nodes[0].run(&["DEL", "job"]);
+    force_unlock(&nodes, "job");
     assert_eq!(job.run.child.wait().code(), Some(76));
     assert!(!job.orphans.iter().copied().any(is_alive));
 }
 
 #[test]
 fn a_killed_or_stopped_redfence_leaves_no_detached_process() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     for signal in [SIGKILL, SIGSTOP] {
         let job = Detached::start(&nodes, "--ttl 3s job", IDLE);
         job.ends_before_the_next_holder(&nodes, |job| job.run.signal(signal));
@@ -111,7 +111,7 @@ fn a_killed_or_stopped_redfence_leaves_no_detached_process() {
 
 #[test]
 fn the_death_of_the_guardian_ends_the_command_and_frees_the_lock() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let job = Detached::start(&nodes, "--ttl 60s job", IDLE);
     kill(job.guardian, SIGKILL).unwrap();
     eventually_blocking("the lock is free", || !is_held(&nodes, "job"));
@@ -121,7 +121,7 @@ fn the_death_of_the_guardian_ends_the_command_and_frees_the_lock() {
 
 #[test]
 fn a_stopped_guardian_is_continued() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let run = script(&nodes, "job", HOLD).ready();
     let guardian = guardian_of(&run);
     kill(guardian, SIGSTOP).unwrap();
@@ -131,7 +131,7 @@ fn a_stopped_guardian_is_continued() {
 
 #[test]
 fn the_command_dies_even_if_redfence_and_its_guardian_are_killed_together() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut run = script(&nodes, "job", "trap '' HUP; echo $$; exec sleep 60").start();
     let command = run.pids()[0];
     let guardian = guardian_of(&run);
@@ -143,7 +143,7 @@ fn the_command_dies_even_if_redfence_and_its_guardian_are_killed_together() {
 
 #[test]
 fn no_name_or_pattern_that_finds_redfence_finds_its_guardian() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let run = script(&nodes, "nightly", HOLD).ready();
     for file in ["comm", "cmdline"] {
         let text = std::fs::read_to_string(format!("/proc/{}/{file}", guardian_of(&run))).unwrap();
@@ -154,7 +154,7 @@ fn no_name_or_pattern_that_finds_redfence_finds_its_guardian() {
 
 #[test]
 fn a_process_that_keeps_changing_its_id_is_caught() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = r#"setsid --fork bash -c 'trap "" TERM; echo ready
         hop() { if ((SECONDS < 15)); then hop & else echo escaped; fi; }; hop'; read line"#;
     for (name, signal, code) in [("a", SIGTERM, 143), ("b", SIGKILL, -1)] {
@@ -166,7 +166,7 @@ fn a_process_that_keeps_changing_its_id_is_caught() {
 
 #[test]
 fn a_child_that_redfence_inherited_is_not_the_commands() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut shell = clean("sh");
     shell.args(["-c", r#"sleep 60 >&- & echo $!; exec "$0" run job -- sh -c "$1""#, BINARY, HOLD]);
     let mut run = shell.env("REDFENCE_NODES", nodes[0].url()).start();
@@ -179,7 +179,7 @@ fn a_child_that_redfence_inherited_is_not_the_commands() {
 
 #[test]
 fn the_lock_is_kept_until_the_last_child_ends_and_stderr_says_why() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = "exec 3<&0; (setsid sh -c 'read line <&3; echo done' &); echo $$; exit 5";
     let mut run = script(&nodes, "job", text).start();
     let command = run.pids()[0];
@@ -191,7 +191,7 @@ fn the_lock_is_kept_until_the_last_child_ends_and_stderr_says_why() {
 
 #[test]
 fn children_that_keep_the_lock_end_with_it() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let job = Detached::start(&nodes, "job", "exit 0");
     job.ends_before_the_next_holder(&nodes, |job| job.run.signal(SIGTERM));
     let job = Detached::start(&nodes, "--hold-for-children --max-hold 3s job", "exit 0");
@@ -201,7 +201,7 @@ fn children_that_keep_the_lock_end_with_it() {
 
 #[test]
 fn a_plain_background_job_holds_the_lock_unless_it_is_left() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = "exec 3<&0; sh -c 'read line <&3' & echo $!";
     let start = |words: &str, leave: &str| {
         script(&nodes, words, text).env("REDFENCE_LEAVE_CHILDREN", leave).start()

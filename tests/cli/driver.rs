@@ -205,11 +205,20 @@ pub fn await_waiters(nodes: &Nodes, name: &str, count: usize) {
     });
 }
 
-/// `count` nodes, founded and settled.
-pub fn founded(count: usize) -> Nodes {
-    let nodes = Nodes::of(count);
-    harness::eventually_blocking("all nodes serve", || redfence(&nodes, "status").end().code == 0);
+/// `count` nodes that serve.
+pub fn initialised(count: usize) -> Nodes {
+    init(Nodes::of(count), "")
+}
+
+/// `nodes` after `redfence init WORDS`.
+pub fn init(nodes: Nodes, words: &str) -> Nodes {
+    redfence(&nodes, &format!("init --node-timeout 10s {words}")).end().expect(0, "");
     nodes
+}
+
+/// Takes `name` away from its holder.
+pub fn force_unlock(nodes: &Nodes, name: &str) {
+    redfence(nodes, &format!("unlock --force {name}")).end().expect(0, "");
 }
 
 /// False for a process that is stopped or killed, even if a busy kernel has yet to get to it.

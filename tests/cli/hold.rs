@@ -20,7 +20,7 @@ fn holding(nodes: &Nodes, words: &str) -> Running {
 
 #[test]
 fn it_prints_the_token_and_holds_until_stdin_ends() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let mut first = redfence(&nodes, "hold a b").start();
     let token = first.token();
     first.child.send("what is written to it does not matter");
@@ -37,7 +37,7 @@ fn it_prints_the_token_and_holds_until_stdin_ends() {
 
 #[test]
 fn a_lock_that_is_not_taken_gives_the_statuses_of_run_and_no_token() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let _reader = holding(&nodes, "--shared job");
     holding(&nodes, "--shared --no-wait job").close().expect(0, "");
     let refused = |words: &str, code, cause| {
@@ -52,7 +52,7 @@ fn a_lock_that_is_not_taken_gives_the_statuses_of_run_and_no_token() {
 
 #[test]
 fn the_end_of_stdin_calls_off_the_wait() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let holder = holding(&nodes, "job");
     let waiter = redfence(&nodes, "hold job").start();
     await_waiters(&nodes, "job", 1);
@@ -69,7 +69,7 @@ fn the_end_of_stdin_calls_off_the_wait() {
 
 #[test]
 fn a_lost_lock_gives_76_with_stdin_still_open() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let hold = holding(&nodes, "--ttl 3s job");
     redfence(&nodes, "unlock --force job").end().expect(0, "");
     assert_eq!(hold.end().expect(76, "lost \"job\"").stdout, "");
@@ -77,7 +77,7 @@ fn a_lost_lock_gives_76_with_stdin_still_open() {
 
 #[test]
 fn a_foreseen_end_gives_76_before_the_next_holder_starts() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let client = redfence::blocking::Client::builder(nodes.urls()).build().unwrap();
     let route = nodes.route();
     let routed = format!("--nodes {} --ttl 3s", route.urls().join(","));
@@ -95,7 +95,7 @@ fn a_foreseen_end_gives_76_before_the_next_holder_starts() {
 
 #[test]
 fn a_full_stderr_does_not_keep_back_the_news_of_a_loss() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let (_unread, stderr) = UnixStream::pair().unwrap();
     stderr.set_nonblocking(true).unwrap();
     while std::io::Write::write(&mut &stderr, &[0; 4096]).is_ok() {}
@@ -103,13 +103,13 @@ fn a_full_stderr_does_not_keep_back_the_news_of_a_loss() {
     let mut command = redfence(&nodes, "hold --ttl 3s job");
     let mut hold = harness::Child::spawn(command.stderr(OwnedFd::from(stderr)));
     hold.line().unwrap();
-    nodes[0].run(&["DEL", "job"]);
+    force_unlock(&nodes, "job");
     assert_eq!(hold.wait().code(), Some(76));
 }
 
 #[test]
 fn a_signal_releases_unless_the_parent_ignored_it() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let hold = holding(&nodes, "job");
     let waiter = redfence(&nodes, "hold job").start();
     await_waiters(&nodes, "job", 1);
@@ -132,7 +132,7 @@ fn a_signal_releases_unless_the_parent_ignored_it() {
 
 #[test]
 fn a_token_that_cannot_be_delivered_releases_the_lock() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let full = std::fs::File::create("/dev/full").unwrap();
     let closed = std::io::pipe().unwrap().1;
     for stdout in [Stdio::from(closed), Stdio::from(full)] {
@@ -147,7 +147,7 @@ fn a_token_that_cannot_be_delivered_releases_the_lock() {
 
 #[test]
 fn a_stdin_that_does_not_block_has_not_ended() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let (ours, theirs) = UnixStream::pair().unwrap();
     theirs.set_nonblocking(true).unwrap();
     let mut hold = redfence(&nodes, "hold --ttl 3s job");

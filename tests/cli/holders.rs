@@ -18,13 +18,13 @@ fn owner(nodes: &Nodes, name: &str) -> String {
 }
 
 #[test]
-fn inspect_names_the_holders_process_and_says_when_it_cannot() {
-    let nodes = founded(1);
+fn inspect_names_the_holders_process_and_who_waits() {
+    let nodes = initialised(1);
     let holder = script(&nodes, "--label nightly job", HOLD).ready();
     let [found] = &holders(&nodes, "job")[..] else { panic!("one holder") };
     assert_eq!(
         found.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" "),
-        "client_started_ms host label min_hold owner permit pid time_left_ms token value version"
+        "client_started_ms held_for_ms host label min_hold note owner permit pid revoked time_left_ms token value version"
     );
     assert_eq!((&found["pid"], &found["label"]), (&json!(holder.child.id()), &json!("nightly")));
     let table = redfence(&nodes, "inspect job").end().expect(0, "").stdout;
@@ -32,16 +32,39 @@ fn inspect_names_the_holders_process_and_says_when_it_cannot() {
     let words: Vec<_> = table.split_whitespace().collect();
     assert!(words.windows(3).any(|cells| cells == [host, &pid, "nightly"]), "{table}");
 
-    nodes[0].run(&["SET", "old", NOBODY]);
-    let found = &holders(&nodes, "old")[0];
-    assert!(["host", "pid", "label", "version"].iter().all(|field| found[field].is_null()));
-    assert!(redfence(&nodes, "inspect old").end().stdout.contains("no record: an older release"));
+    assert!(found["note"].is_null());
+
+    let waiter = script(&nodes, "--label second job", "true").start();
+    await_waiters(&nodes, "job", 1);
+    let next = &redfence(&nodes, "inspect --json job").end().json()["queue"][0];
+    assert!(next["pid"] == waiter.child.id() && next["waiting_for_ms"].is_u64(), "{next}");
+    for words in ["inspect job", "list"] {
+        let table = redfence(&nodes, words).end().stdout;
+        assert!(table.contains("second") && table.contains("WAITED"), "{table}");
+    }
     assert_eq!(holders(&nodes, "free"), [Value::Null; 0]);
 }
 
 #[test]
+fn every_kind_of_hold_shows_its_note_and_token() {
+    let nodes = initialised(1);
+    for (name, kind) in [("a", ""), ("b", "--shared"), ("c", "--permits 2"), ("d", "--lead me")] {
+        let mut hold = redfence(&nodes, &format!("hold {kind} {name} --note"));
+        let mut hold = hold.arg("refund 7").start();
+        let token = hold.token();
+        let found = &holders(&nodes, name)[0];
+        assert_eq!((&found["note"], &found["token"]), (&json!("refund 7"), &json!(token)));
+        for command in ["inspect", "list"] {
+            let table = redfence(&nodes, &format!("{command} {name}")).end().stdout;
+            assert!(table.contains("refund 7") && table.contains(&token.to_string()), "{table}");
+        }
+    }
+    script(&nodes, &format!("--note {} e", "x".repeat(257)), "true").end().expect(2, "256");
+}
+
+#[test]
 fn list_prints_each_lock_with_its_kind_and_holders() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let list = |words: &str| redfence(&nodes, &format!("list {words}")).end().expect(0, "");
     assert_eq!(list("--json").json(), json!({ "locks": [], "has_more": false }));
     let _holders = ["--label a job:1", "--shared job:2", "--shared job:2", "other"]
@@ -56,7 +79,7 @@ fn list_prints_each_lock_with_its_kind_and_holders() {
     assert_eq!(locks[0]["holders"][0]["label"], "a");
 
     let table = list("").stdout;
-    assert!(table.contains("label \"a\"") && table.contains("and 1 more"), "{table}");
+    assert!(table.contains(" \"a\"") && table.contains("and 1 more"), "{table}");
     assert!(table.ends_with("\n3 locks\n"), "{table}");
     assert_eq!(list("--limit 3").stderr, "");
     let cut = list("--json --limit 2").expect(0, "only the first 2").json();
@@ -65,24 +88,20 @@ fn list_prints_each_lock_with_its_kind_and_holders() {
 
 #[test]
 fn list_says_why_it_cannot() {
-    let nodes = founded(1);
-    nodes[0].run(&["ACL", "SETUSER", "default", "-scan"]);
-    assert_eq!(redfence(&nodes, "list --json").end().expect(2, "denies SCAN").stdout, "");
+    let nodes = initialised(1);
     redfence(&nodes, "list").arg("job:\r").end().expect(2, "carriage return");
     nodes[0].kill();
     assert_eq!(redfence(&nodes, "list").end().expect(69, "no quorum").stdout, "");
 }
 
 #[test]
-fn names_hosts_and_labels_cannot_steer_the_terminal() {
-    let nodes = founded(1);
+fn names_notes_and_labels_cannot_steer_the_terminal() {
+    let nodes = initialised(1);
     let text = "é\u{1b}[2J\r\u{7f}\u{9b}\u{202e}.";
-    let record = format!("1\n{text}\n7\n{text}\n0\n{text}\n{text}");
-    nodes[0].run(&["SET", &format!("redfence:client:{}", &NOBODY[3..23]), &record]);
-    nodes[0].run(&["SET", &format!("redfence:leader:{text}"), &format!("{NOBODY} 5 {text}")]);
-    nodes[0].run(&["SET", text, NOBODY]);
-    let other = NOBODY.replace('1', "2");
-    let unlock = format!("unlock --force --if-owner {other}");
+    let mut hold = redfence(&nodes, "hold --verbatim");
+    let mut hold = hold.args(["--label", text, "--note", text, "--lead", text, text]).start();
+    hold.token();
+    let unlock = format!("unlock --force --if-owner {NOBODY}");
     for (words, lines) in
         [("inspect", 7), ("inspect --json", 1), ("list", 3), ("list --json", 1), (&unlock, 1)]
     {
@@ -91,11 +110,13 @@ fn names_hosts_and_labels_cannot_steer_the_terminal() {
         assert!(output.chars().all(|c| matches!(c, ' '..='~' | 'é' | '\n')), "{output:?}");
         assert!(output.matches("[2J").count() >= 3 && output.lines().count() == lines, "{output}");
     }
+    let frame = redfence(&nodes, "top --once").end().stdout;
+    assert!(frame.matches("[2J").count() == 3 && !frame.contains('\u{1b}'), "{frame:?}");
 }
 
 #[test]
 fn unlock_if_owner_leaves_the_next_holder_alone() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let unlock = |id: &str| redfence(&nodes, "unlock --force job --if-owner").arg(id).end();
     let first = script(&nodes, "job", HOLD).ready();
     let stuck = owner(&nodes, "job");
@@ -116,7 +137,7 @@ fn unlock_if_owner_leaves_the_next_holder_alone() {
 
 #[test]
 fn a_hundred_runs_leave_no_more_keys_than_one() {
-    let site = Restricted::founded(1);
+    let site = Restricted::initialised(1);
     let run = |label: usize| {
         site.redfence(&format!("run --label {label} job -- true")).end().expect(0, "");
     };

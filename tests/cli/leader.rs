@@ -11,7 +11,7 @@ const LEAD: &str = "echo $REDFENCE_TOKEN; read line";
 
 #[test]
 fn the_value_shows_while_the_command_runs() {
-    let site = Restricted::founded(3);
+    let site = Restricted::initialised(3);
     assert_eq!(site.redfence("leader job").end().expect(1, "no leader").stdout, "");
     let report = |code| site.redfence("leader --json job").end().expect(code, "").json();
     assert_eq!(report(1), json!({ "name": "job", "leader": null }));
@@ -33,7 +33,7 @@ fn the_value_shows_while_the_command_runs() {
 
 #[test]
 fn a_watch_follows_a_resignation_a_crash_and_an_outage() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let route = nodes.route();
     let mut watch =
         bare("leader --watch job").env("REDFENCE_NODES", route.urls().join(",")).start();
@@ -63,7 +63,7 @@ fn a_watch_follows_a_resignation_a_crash_and_an_outage() {
 
 #[test]
 fn a_watch_ends_when_nobody_reads_it() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let closed = std::io::pipe().unwrap().1;
     let mut watch = redfence(&nodes, "leader --watch job").stdout(closed).spawn().unwrap();
     eventually_blocking("it exits", || watch.try_wait().unwrap().is_some());
@@ -72,7 +72,7 @@ fn a_watch_ends_when_nobody_reads_it() {
 
 #[test]
 fn a_value_is_bounded_and_cannot_steer_the_terminal() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let lead = |value: &str| redfence(&nodes, "hold job --lead").arg(value).start();
     lead(&"x".repeat(4097)).end().expect(2, "4097");
 
@@ -88,7 +88,7 @@ fn a_value_is_bounded_and_cannot_steer_the_terminal() {
 
 #[test]
 fn the_environments_kind_yields_to_a_typed_one_and_its_value_must_be_clean() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let show = format!("{BINARY} leader job");
     let run = |words, variables: &[(&str, &str)]| {
         script(&nodes, words, &show).envs(variables.iter().copied()).end()

@@ -1,6 +1,6 @@
 //! The command never outlives the lock.
 
-use harness::{Nodes, eventually_blocking};
+use harness::eventually_blocking;
 use nix::sys::signal::Signal;
 
 use crate::driver::*;
@@ -15,7 +15,7 @@ fn deaf_family() -> String {
 
 #[test]
 fn a_lost_lock_sends_term_to_the_command_and_its_children() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let text = format!("trap 'wait; echo all ended; exit 0' TERM; {FAMILY}");
     let mut run = script(&nodes, "--ttl 6s job", &text).start();
     let pids = run.pids();
@@ -26,12 +26,12 @@ fn a_lost_lock_sends_term_to_the_command_and_its_children() {
 
 #[test]
 fn what_ignores_term_is_killed() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let orphaned = "setsid sh -c 'trap \"\" TERM; echo $$; exec sleep 60' & wait";
     for text in [&deaf_family(), orphaned] {
         let mut run = script(&nodes, "--ttl 3s --kill-after 200ms job", text).start();
         let pids = run.pids();
-        nodes.iter().for_each(|node| node.run(&["DEL", "job"]));
+        force_unlock(&nodes, "job");
         assert_eq!(run.child.wait().code(), Some(76));
         assert!(!pids.into_iter().any(is_alive));
     }
@@ -39,7 +39,7 @@ fn what_ignores_term_is_killed() {
 
 #[test]
 fn a_full_stderr_does_not_put_off_kill() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     // Nobody reads the pipe. Left to the lease's deadline, the command would get to its last word.
     let (unread, stderr) = std::io::pipe().unwrap();
     let text = "trap 'sleep 3; echo survived; exit' TERM; \
@@ -47,7 +47,7 @@ fn a_full_stderr_does_not_put_off_kill() {
     let mut command = script(&nodes, "--ttl 9s --kill-after 200ms job", text);
     let mut run = harness::Child::spawn(command.stderr(stderr));
     let shell = run.line().unwrap().parse().unwrap();
-    nodes[0].run(&["DEL", "job"]);
+    force_unlock(&nodes, "job");
     eventually_blocking("the command is dead", || !is_alive(shell));
     drop(unread);
     assert_eq!(run.wait().code(), Some(76));
@@ -56,7 +56,7 @@ fn a_full_stderr_does_not_put_off_kill() {
 
 #[test]
 fn a_foreseen_end_sends_term_while_the_lock_is_still_held() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let port = nodes[0].port();
     let text = format!("trap 'redis-cli -p {port} exists job; exit 0' TERM; sleep 60 & wait");
     for (words, cause) in [("--fixed --ttl 3s", "fixed lease"), ("--max-hold 3s", "--max-hold")] {
@@ -67,7 +67,7 @@ fn a_foreseen_end_sends_term_while_the_lock_is_still_held() {
 
 #[test]
 fn a_cut_off_command_is_dead_before_the_next_holder_starts() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let route = nodes.route();
     let words = format!("--nodes {} --ttl 3s --kill-after 1h job", route.urls().join(","));
     let mut first = script(&nodes, &words, &deaf_family()).start();
@@ -82,7 +82,7 @@ fn a_cut_off_command_is_dead_before_the_next_holder_starts() {
 
 #[test]
 fn a_minority_of_dead_nodes_does_not_disturb_the_command() {
-    let nodes = founded(5);
+    let nodes = initialised(5);
     let run = script(&nodes, "--ttl 2s job", "echo ready; read line; sleep 3").ready();
     eventually_blocking("all hold it", || nodes.iter().all(|node| node.get("job").is_some()));
     nodes[0].kill();
@@ -92,7 +92,7 @@ fn a_minority_of_dead_nodes_does_not_disturb_the_command() {
 
 #[test]
 fn killing_redfence_kills_the_command_and_its_children() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     // Many times, as the guardian races the kernel's clean-up of the dying redfence.
     for round in 0..20 {
         // The lease outlasts the test's patience, so it is not the deadline that ends them.
@@ -106,7 +106,7 @@ fn killing_redfence_kills_the_command_and_its_children() {
 
 #[test]
 fn the_command_of_a_stopped_redfence_is_dead_before_the_next_holder_starts() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let mut run = script(&nodes, "--ttl 3s job", &deaf_family()).start();
     let pids = run.pids();
     run.signal(Signal::SIGSTOP);
@@ -122,9 +122,9 @@ fn the_command_of_a_stopped_redfence_is_dead_before_the_next_holder_starts() {
 
 #[test]
 fn a_script_does_not_go_on_when_its_step_in_another_group_is_ended() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let text = "timeout 60 sh -c 'echo ready; exec sleep 60'; echo next step";
     let run = script(&nodes, "--ttl 3s job", text).ready();
-    nodes[0].run(&["DEL", "job"]);
+    force_unlock(&nodes, "job");
     assert_eq!(run.end().expect(76, "lost").stdout, "");
 }

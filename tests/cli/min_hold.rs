@@ -9,7 +9,7 @@ const JOB: &str = "sleep 0.01; echo ran";
 
 #[test]
 fn three_hosts_that_start_3_s_apart_run_a_short_job_once() {
-    let site = Restricted::founded(3);
+    let site = Restricted::initialised(3);
     let start = Instant::now();
     let hosts = [0, 1500, 3000].map(|late| {
         std::thread::sleep(Duration::from_millis(late).saturating_sub(start.elapsed()));
@@ -26,7 +26,7 @@ fn three_hosts_that_start_3_s_apart_run_a_short_job_once() {
 
 #[test]
 fn it_outlasts_max_ttl_a_failed_command_and_the_end_of_hold() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     script(&nodes, "--min-hold 1h failed", "exit 3").end().expect(3, "");
     redfence(&nodes, "hold held").env("REDFENCE_MIN_HOLD", "1h").start().close().expect(0, "");
     for name in ["failed", "held"] {

@@ -55,12 +55,12 @@ fn await_no_key(site: &Restricted, up: usize) {
 
 #[test]
 fn three_of_twelve_run_at_once_on_five_nodes() {
-    three_of_twelve_run_at_once(&Restricted::founded(5), 5);
+    three_of_twelve_run_at_once(&Restricted::initialised(5), 5);
 }
 
 #[test]
 fn three_of_twelve_run_at_once_with_two_of_five_nodes_down() {
-    let site = Restricted::founded(5);
+    let site = Restricted::initialised(5);
     site.nodes[3].kill();
     site.nodes[4].kill();
     three_of_twelve_run_at_once(&site, 3);
@@ -68,7 +68,7 @@ fn three_of_twelve_run_at_once_with_two_of_five_nodes_down() {
 
 #[test]
 fn a_killed_holders_permit_is_back_within_its_lease() {
-    let site = Restricted::founded(3);
+    let site = Restricted::initialised(3);
     let permit = |run: &mut Running| run.child.line().unwrap()[..1].to_owned();
     let mut living = site.script("--permits 2 job", WORK).start();
     let mut doomed = site.script("--permits 2 --ttl 3s job", WORK).start();
@@ -88,7 +88,7 @@ fn a_killed_holders_permit_is_back_within_its_lease() {
 
 #[test]
 fn hold_tells_its_permit_only_in_json() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let grant =
         |words: &str| redfence(&nodes, &format!("hold {words}")).start().close().expect(0, "");
     assert_eq!(grant("--json --permits 1 job").json()["permit"], 0);
@@ -98,7 +98,7 @@ fn hold_tells_its_permit_only_in_json() {
 
 #[test]
 fn a_nested_run_gets_its_own_permit_or_none_and_is_told_of_its_ancestors() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let nested = |outer: &str, inner: &str| {
         let text =
             format!("{BINARY} run --no-wait {inner} -- sh -c 'echo ${{REDFENCE_PERMIT-none}}'");

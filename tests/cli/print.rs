@@ -1,7 +1,5 @@
 //! `redfence print`.
 
-use harness::Nodes;
-
 use crate::driver::*;
 
 fn printed(words: &str) -> String {
@@ -11,6 +9,7 @@ fn printed(words: &str) -> String {
 #[test]
 fn the_sql_and_the_alerts_are_those_of_the_checkout() {
     assert_eq!(printed("fence-sql"), redfence::fence::postgres::SQL);
+    assert_eq!(printed("fence-upgrade-sql"), redfence::fence::postgres::UPGRADE_SQL);
     assert_eq!(printed("alerts"), include_str!("../../docs/alerts.yml"));
 }
 
@@ -23,7 +22,7 @@ fn the_acl_is_that_of_the_manual() {
 
 #[test]
 fn the_acl_piped_to_redis_cli_admits_its_prefix_and_no_other() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let url = format!("redis://redfence:PASSWORD@{}", nodes[0].address());
     for (prefix, other) in [("shop:", "bank:"), ("a*:", "ab:"), ("[x]\\'\":", "x'\":")] {
         nodes[0].run(&["ACL", "DELUSER", "redfence"]);
@@ -35,7 +34,7 @@ fn the_acl_piped_to_redis_cli_admits_its_prefix_and_no_other() {
                 format!("run --nodes {url} --verbatim --prefix {prefix} --no-wait job -- true");
             bare(&words).end()
         };
-        redfence(&nodes, &format!("status --verbatim --prefix {prefix}")).end();
+        redfence(&nodes, &format!("init --verbatim --prefix {prefix}")).end().expect(0, "");
         run(prefix).expect(0, "");
         assert_ne!(run(other).code, 0);
     }

@@ -38,13 +38,13 @@ fn one_of_ten_wins_every_round(nodes: &Nodes) {
 }
 
 #[test]
-fn exactly_one_of_ten_runs_from_blank_nodes_on() {
-    one_of_ten_wins_every_round(&Nodes::start());
+fn exactly_one_of_ten_runs_on_five_nodes() {
+    one_of_ten_wins_every_round(&initialised(5));
 }
 
 #[test]
 fn exactly_one_of_ten_runs_with_a_node_down() {
-    let nodes = founded(5);
+    let nodes = initialised(5);
     nodes[2].kill();
     one_of_ten_wins_every_round(&nodes);
 }

@@ -5,7 +5,7 @@ use std::net::{TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 
-use harness::{Nodes, eventually_blocking};
+use harness::eventually_blocking;
 
 use crate::driver::*;
 
@@ -56,7 +56,7 @@ fn a_reply_past_a_bound_fails_its_node_and_names_the_bound() {
 #[test]
 fn a_holder_with_256_mb_outlasts_a_node_whose_replies_never_end() {
     let pushes = ("", ">3\r\n$7\r\nmessage\r\n$1\r\na\r\n$1\r\nb\r\n", "");
-    let (nodes, kind) = (Nodes::of(3), Arc::new(AtomicUsize::new(usize::MAX)));
+    let (nodes, kind) = (initialised(3), Arc::new(AtomicUsize::new(usize::MAX)));
     let (real, chosen, floods) = (nodes[2].address(), kind.clone(), Arc::new(AtomicUsize::new(0)));
     let endured = floods.clone();
     let address = mock(move |mut client| {

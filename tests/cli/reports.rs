@@ -11,7 +11,7 @@ fn keys(object: &Value) -> String {
 
 #[test]
 fn status_gates_a_rolling_restart() {
-    let nodes = Nodes::of(3);
+    let nodes = init(Nodes::of(3), "--max-ttl 3s");
     let status = || redfence(&nodes, "status --max-ttl 3s").end();
     let table = status().expect(0, "").stdout;
     assert!(table.contains("3 of 3 nodes serve") && table.contains(&nodes[2].address()), "{table}");
@@ -27,14 +27,12 @@ fn status_gates_a_rolling_restart() {
 
 #[test]
 fn status_as_json_has_the_documented_fields() {
-    let evicting = Spec::new().args(["--maxmemory", "64mb", "--maxmemory-policy", "volatile-lru"]);
-    let nodes = Nodes::with([Spec::new(), evicting, Spec::new()]);
-    redfence(&nodes, "status").end().expect(0, "");
+    let nodes = initialised(3);
     nodes[2].restart_empty();
     let status = redfence(&nodes, "status --json").end().expect(1, "").json();
-    assert_eq!(keys(&status), "agreed has_quorum nodes quorum serving settled views");
+    assert_eq!(keys(&status), "agreed has_quorum nodes problem quorum serving settled views");
     assert_eq!((&status["quorum"], &status["serving"]), (&json!(2), &json!(2)));
-    let [healthy, evicting, restarted] = [0, 1, 2].map(|node| &status["nodes"][node]);
+    let [healthy, restarted] = [0, 2].map(|node| &status["nodes"][node]);
     assert_eq!(
         keys(healthy),
         "address clock_offset_us clock_rate latency_us problem quarantine_left_ms settled state version warnings"
@@ -42,55 +40,44 @@ fn status_as_json_has_the_documented_fields() {
     assert_eq!(healthy["address"], nodes[0].address());
     assert_eq!(healthy["version"], nodes[0].info("redis_version").unwrap());
     assert_eq!((&healthy["state"], &healthy["warnings"]), (&json!("serving"), &json!([])));
-    assert!(evicting["warnings"][0].as_str().unwrap().contains("volatile-lru"));
     assert!((40_000..=61_000).contains(&restarted["quarantine_left_ms"].as_u64().unwrap()));
 }
 
 #[test]
-fn status_names_the_clients_that_disagree_and_fails_for_them_only_with_agreed() {
-    let nodes = founded(5);
+fn status_shows_the_stored_set_and_fails_for_a_difference_only_with_agreed() {
+    let nodes = initialised(5);
     let status = |words: &str| redfence(&nodes, &format!("status {words}")).end();
-    let _same = script(&nodes, "a", HOLD).ready();
-    eventually_blocking("its view shows", || status("").stdout.contains("all clients agree"));
-    assert!(status("--agreed").expect(0, "").stdout.contains("all is well"));
+    let holder = script(&nodes, "a", HOLD).env("REDFENCE_LABEL", "web\u{1b}[2J").ready();
+    let table = status("--agreed").expect(0, "").stdout;
+    let process = format!("pid {} \"web", holder.child.id());
+    for part in ["all is well", "(quorum 3, max_ttl 1m)", &process] {
+        assert!(table.contains(part) && !table.contains('\u{1b}'), "{table}");
+    }
     assert!(status("--agreed --max-ttl 90s").expect(1, "").stdout.contains("max_ttl of"));
 
-    let three = format!("--nodes {} b", nodes.urls()[..3].join(","));
-    let other = script(&nodes, &three, HOLD).env("REDFENCE_LABEL", "old\u{1b}[2J").ready();
-    let process = format!("pid {} \"old", other.child.id());
-    eventually_blocking("it is named", || status("").expect(0, "").stdout.contains(&process));
-    let table = status("--agreed").expect(1, "").stdout;
-    let row = table.lines().find(|row| row.contains(&process)).unwrap();
-    assert!(row.contains(&nodes[3].address()) && row.contains(&nodes[4].address()), "{table}");
-    assert!(!table.contains("all is well") && !table.contains('\u{1b}'), "{table}");
-
-    let report = status("--json").expect(0, "").json();
+    let first = |count| format!("--nodes {}", nodes.urls()[..count].join(","));
+    let table = status(&first(4)).expect(0, "").stdout;
+    assert!(table.contains(&format!("also has {}", nodes[4].address())), "{table}");
+    let report = status(&format!("--agreed --json {}", first(4))).expect(1, "").json();
     assert_eq!((&report["agreed"], &report["settled"]), (&json!(false), &json!(true)));
-    let views = report["views"].as_array().unwrap();
-    let view = views.iter().find(|view| view["same"] == false).unwrap();
     assert_eq!(
-        keys(view),
+        keys(&report["views"][0]),
         "clients difference extra_nodes max_ttl_ms missing_nodes nodes quorum same"
     );
-    assert_eq!((views.len(), &view["clients"][0]["pid"]), (2, &json!(other.child.id())));
+    let table = status(&first(2)).expect(69, "").stdout;
+    assert!(table.contains("the list has 2 of the 5 members"), "{table}");
 }
 
 #[test]
-fn a_run_that_a_client_with_other_nodes_could_join_warns_or_is_refused() {
-    let nodes = founded(3);
-    let _all = script(&nodes, "a", HOLD).ready();
-    // Once it has ended, only the first one's name is of use in `status`.
-    assert_eq!(script(&nodes, "b", "true").end().expect(0, "").stderr, "");
-    let table = redfence(&nodes, "status").end().stdout;
-    let row = table.lines().find(|row| row.ends_with("the same")).unwrap();
-    assert!(row.contains(" pid ") && !row.contains(','), "{table}");
-
-    let one = format!("--nodes {}", nodes[0].url());
-    let refused = script(&nodes, &format!("{one} --require-agreement b"), "echo ran").end();
-    assert_eq!(refused.expect(2, &nodes[2].address()).stdout, "");
-    let run = script(&nodes, &format!("{one} b"), HOLD).ready();
-    eventually_blocking("it warns", || run.stderr().contains("granted to another client"));
-    assert_eq!(run.finish().expect(0, &nodes[2].address()).stderr.lines().count(), 1);
+fn a_run_that_lists_only_some_members_warns_once_or_is_refused() {
+    let nodes = initialised(3);
+    let run = |count: usize, words: &str| {
+        let list = nodes.urls()[..count].join(",");
+        script(&nodes, &format!("--nodes {list} {words} job"), "echo ran").end()
+    };
+    assert_eq!(run(1, "").expect(2, &nodes[2].address()).stdout, "");
+    assert_eq!(run(2, "--require-agreement").expect(2, &nodes[2].address()).stdout, "");
+    assert_eq!(run(2, "").expect(0, &nodes[2].address()).stderr.lines().count(), 1);
 }
 
 #[test]
@@ -98,10 +85,12 @@ fn onlookers_write_nothing_to_blank_nodes() {
     let nodes = Nodes::of(3);
     let table = redfence(&nodes, "status --read-only").end().expect(69, "").stdout;
     assert!(table.contains("quarantined"), "{table}");
-    redfence(&nodes, "inspect job").end();
+    for words in ["inspect job", "list", "top --once"] {
+        redfence(&nodes, words).end();
+    }
     assert!(nodes.iter().all(|node| node.keys().is_empty()));
 
-    redfence(&nodes, "status").end().expect(0, "");
+    let nodes = init(nodes, "");
     let keys = nodes[0].keys();
     redfence(&nodes, "status --read-only").end().expect(0, "");
     redfence(&nodes, "inspect --prefix mistyped: job").end();
@@ -110,7 +99,7 @@ fn onlookers_write_nothing_to_blank_nodes() {
 
 #[test]
 fn status_shows_a_clock_that_runs_fast() {
-    let nodes = Nodes::with([Spec::new(), Spec::new().clock_rate(1.1), Spec::new()]);
+    let nodes = init(Nodes::with([Spec::new(), Spec::new().clock_rate(1.1), Spec::new()]), "");
     // A late reply can hide a fault from one look, but never feigns one.
     let look = |words: &str| {
         let mut output = String::new();
@@ -148,17 +137,11 @@ fn status_shows_a_clock_that_leaps_while_it_looks() {
 }
 
 #[test]
-fn the_strict_policy_does_not_found() {
-    let nodes = Nodes::of(1);
-    redfence(&nodes, "status").env("REDFENCE_RESTART_POLICY", "strict").end().expect(69, "");
-}
-
-#[test]
 fn inspect_tells_held_from_free() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let holder = script(&nodes, "job", HOLD).ready();
     let lock = redfence(&nodes, "inspect --json job").end().expect(0, "").json();
-    assert_eq!(keys(&lock), "held holder_count holders kind name nodes time_left_ms waiters");
+    assert_eq!(keys(&lock), "held holder_count holders kind name nodes queue time_left_ms waiters");
     let node = &lock["nodes"][0];
     assert_eq!(keys(node), "address holder problem time_left_ms waiters");
     let owner = node["holder"]["owner"].as_str().unwrap();
@@ -175,7 +158,7 @@ fn inspect_tells_held_from_free() {
 
 #[test]
 fn names_and_values_cannot_steer_the_terminal() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let text = "é\u{1b}[2J\r\n\u{7f}\u{9b}\u{202e}";
     nodes[0].run(&["SET", text, text]);
     let is_tame = |output: &str| output.chars().all(|c| matches!(c, ' '..='~' | 'é' | '\n'));
@@ -184,17 +167,34 @@ fn names_and_values_cannot_steer_the_terminal() {
     let ended = redfence(&nodes, "inspect --json").arg(text).end();
     assert!(is_tame(&ended.stdout), "{ended:?}");
     assert_eq!(ended.json()["nodes"][0]["holder"], json!({ "kind": "foreign", "value": text }));
-    let busy = redfence(&nodes, "run --wait 2s").args([text, "--", "true"]).end().expect(75, "");
+    let busy = redfence(&nodes, "run --no-wait").args([text, "--", "true"]).end().expect(2, "");
     assert!(is_tame(&busy.stderr) && busy.stderr.lines().count() == 1, "{busy:?}");
 }
 
 #[test]
-fn unlock_needs_force() {
-    let nodes = Nodes::of(3);
+fn unlock_needs_to_be_told_how() {
+    let nodes = initialised(3);
     let _holder = script(&nodes, "job", HOLD).ready();
     redfence(&nodes, "unlock job").end().expect(2, "--force");
     assert!(is_held(&nodes, "job"));
     assert_eq!(redfence(&nodes, "unlock --force job").end().expect(0, "").stderr, "");
     assert!(!is_held(&nodes, "job"));
     redfence(&nodes, "unlock --force other").end().expect(0, "was not held");
+}
+
+#[test]
+fn a_revoked_command_is_dead_before_the_next_holder_starts() {
+    let nodes = initialised(3);
+    let mut stuck = script(&nodes, "--ttl 4s job", "echo $$; exec sleep 60").start();
+    let pid = stuck.pids()[0];
+    let other = format!("--if-owner rf:{:032}", 1);
+    redfence(&nodes, &format!("unlock --revoke {other} job")).end().expect(75, "another owner");
+    assert_eq!(redfence(&nodes, "unlock --revoke job").end().expect(0, "").stderr, "");
+    assert!(redfence(&nodes, "inspect job").end().expect(0, "").stdout.contains("revoked"));
+    let _next = script(&nodes, "job", HOLD).ready();
+    assert!(!can_run(pid));
+    stuck.end().expect(76, "lost");
+
+    script(&nodes, "--min-hold 1h kept", "true").end().expect(0, "");
+    redfence(&nodes, "unlock --revoke kept").end().expect(0, "only --force");
 }

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use harness::{Nodes, eventually_blocking};
+use harness::Nodes;
 
 use crate::driver::*;
 
@@ -11,13 +11,13 @@ pub struct Restricted {
 }
 
 impl Restricted {
-    /// `count` nodes, founded and settled.
-    pub fn founded(count: usize) -> Self {
+    /// `count` nodes that serve.
+    pub fn initialised(count: usize) -> Self {
         let mut manual = include_str!("../../docs/operations.md").lines();
         let acl = manual.find(|line| line.starts_with("ACL SETUSER ")).unwrap();
         let site = Self { nodes: Nodes::of(count) };
         site.nodes.iter().for_each(|node| node.run(&acl.split(' ').collect::<Vec<_>>()));
-        eventually_blocking("all nodes serve", || site.redfence("status").end().code == 0);
+        site.redfence("init --node-timeout 10s").end().expect(0, "");
         site
     }
 

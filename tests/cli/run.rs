@@ -10,7 +10,7 @@ use crate::driver::*;
 
 #[test]
 fn the_status_and_output_are_the_commands_own() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     for (text, code) in [("true", 0), ("exit 7", 7), ("kill -KILL $$", 137), ("kill -35 $$", 163)] {
         let ended = script(&nodes, "job", &format!("echo out; echo err >&2; {text}")).end();
         assert_eq!((ended.code, &*ended.stdout, &*ended.stderr), (code, "out\n", "err\n"));
@@ -20,7 +20,7 @@ fn the_status_and_output_are_the_commands_own() {
 
 #[test]
 fn a_command_that_cannot_start_gives_126_or_127_and_frees_the_lock() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     redfence(&nodes, "run job -- no-such-program").end().expect(127, "no-such-program");
     redfence(&nodes, "run --no-wait job -- /dev/null").end().expect(126, "/dev/null");
     assert!(!is_held(&nodes, "job"));
@@ -28,14 +28,14 @@ fn a_command_that_cannot_start_gives_126_or_127_and_frees_the_lock() {
 
 #[test]
 fn tokens_grow_from_run_to_run() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let token = || script(&nodes, "job", "echo $REDFENCE_TOKEN").end().stdout.trim().parse::<u64>();
     assert!(token().unwrap() < token().unwrap());
 }
 
 #[test]
 fn a_busy_lock_gives_75_or_is_waited_for() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let holder = script(&nodes, "job", HOLD).ready();
     for wait in ["--no-wait", "--wait 0s", "--wait 1s"] {
         let ended = script(&nodes, &format!("{wait} job"), "echo ran").end().expect(75, "\"job\"");
@@ -50,9 +50,8 @@ fn a_busy_lock_gives_75_or_is_waited_for() {
 
 #[test]
 fn a_busy_lock_is_reported_with_what_is_in_the_way() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let holder = script(&nodes, "job", HOLD).ready();
-    nodes[0].run(&["SET", "config", "theirs"]);
     // The look at the holder is brief, and a loaded machine may miss it.
     let says = |words: &str, text: &str| {
         eventually_blocking(text, || {
@@ -60,8 +59,6 @@ fn a_busy_lock_is_reported_with_what_is_in_the_way() {
         });
     };
     says("--no-wait free job", &format!("pid {}", holder.child.id()));
-    says("--no-wait config", "never expires");
-    says("--wait 2s config", "after 2s: held by another client's key, which never expires");
     let _others = ["--shared read", "--permits 1 pool"].map(|it| script(&nodes, it, HOLD).ready());
     says("--no-wait read", "for reading");
     says("--no-wait --permits 1 pool", "with 1 permit");
@@ -69,7 +66,7 @@ fn a_busy_lock_is_reported_with_what_is_in_the_way() {
 
 #[test]
 fn a_programs_wait_for_a_foreign_key_says_whether_it_will_ever_end() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let client = redfence::blocking::Client::builder(nodes.urls()).build().unwrap();
     let _guard = client.mutex("ours").lock().unwrap();
     nodes[0].run(&["SET", "lock", "theirs", "EX", "60"]);
@@ -77,14 +74,14 @@ fn a_programs_wait_for_a_foreign_key_says_whether_it_will_ever_end() {
     let said = ["ours", "lock", "config"].map(|name| {
         let wait = std::time::Duration::from_millis(500);
         let text = client.mutex(name).lock_timeout(wait).unwrap_err().to_string();
-        ["inspect", "did not write", "never expires"].map(|words| text.contains(words))
+        ["held by", "did not write", "never expires"].map(|words| text.contains(words))
     });
     assert_eq!(said, [[true, false, false], [false, true, false], [false, true, true]]);
 }
 
 #[test]
 fn the_busy_exit_code_stands_for_a_busy_lock_and_nothing_else() {
-    let nodes = founded(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
     for wait in ["--no-wait", "--wait 2s"] {
         let run = |code| script(&nodes, &format!("{wait} --busy-exit-code {code} job"), "echo ran");
@@ -101,7 +98,7 @@ fn the_busy_exit_code_stands_for_a_busy_lock_and_nothing_else() {
 
 #[test]
 fn no_quorum_gives_69_and_names_the_nodes() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     nodes[0].kill();
     nodes[1].pause();
     for words in [
@@ -123,12 +120,13 @@ fn a_wrong_password_gives_2_without_waiting_and_is_not_printed() {
         bare(&format!("run --nodes {url} job -- true")).end()
     };
     assert!(!run("hunter2").expect(2, &nodes[0].address()).stderr.contains("hunter2"));
+    bare(&format!("init --nodes redis://:a%2Cb@{}", nodes[0].address())).end().expect(0, "");
     run("a%2Cb").expect(0, "");
 }
 
 #[test]
 fn the_lock_is_renewed_for_as_long_as_the_command_runs() {
-    let nodes = Nodes::of(3);
+    let nodes = init(Nodes::of(3), "--max-ttl 2s");
     let holder = script(&nodes, "--max-ttl 2s job", &format!("sleep 5; {HOLD}")).ready();
     assert!(is_held(&nodes, "job"));
     assert_eq!(holder.finish().expect(0, "").stderr, "");
@@ -136,7 +134,7 @@ fn the_lock_is_renewed_for_as_long_as_the_command_runs() {
 
 #[test]
 fn readers_share_and_several_names_are_all_held() {
-    let nodes = Nodes::of(3);
+    let nodes = init(initialised(3), "--prefix p:");
     let _reader = script(&nodes, "--shared a", HOLD).ready();
     script(&nodes, "--shared --no-wait a b", "true").end().expect(0, "");
     script(&nodes, "--no-wait a b", "true").end().expect(75, "busy");
@@ -146,7 +144,7 @@ fn readers_share_and_several_names_are_all_held() {
 
 #[test]
 fn bytes_pass_through_pipes_and_arguments_unchanged() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let input: Vec<u8> = (0..=255).cycle().take(1 << 20).collect();
     let mut cat = redfence(&nodes, "run job -- cat");
     let mut cat = cat.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap();
@@ -161,7 +159,7 @@ fn bytes_pass_through_pipes_and_arguments_unchanged() {
 
 #[test]
 fn a_closed_pipe_ends_the_command_and_is_no_fault_of_redfence() {
-    let nodes = founded(3);
+    let nodes = initialised(3);
     let closed = || std::io::pipe().unwrap().1;
     let code = |command: &mut std::process::Command| command.status().unwrap().code();
     assert_eq!(code(redfence(&nodes, "run job -- yes").stdout(closed())), Some(141));
@@ -174,7 +172,7 @@ fn a_closed_pipe_ends_the_command_and_is_no_fault_of_redfence() {
 
 #[test]
 fn leave_children_lets_what_a_successful_command_started_run_on() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let (input, mut keys) = std::io::pipe().unwrap();
     let mut run =
         script(&nodes, "--leave-children job", "exec 3<&0; (read line <&3; echo survived) &");
@@ -186,7 +184,7 @@ fn leave_children_lets_what_a_successful_command_started_run_on() {
 
 #[test]
 fn a_script_with_no_interpreter_line_is_run_by_sh() {
-    let (nodes, folder) = (Nodes::of(1), tempfile::tempdir().unwrap());
+    let (nodes, folder) = (initialised(1), tempfile::tempdir().unwrap());
     // Not written here, as a process that another test forks meanwhile would keep the file busy.
     let write = r#"echo 'echo "got $1"; exit 4' >report; chmod +x report"#;
     clean("sh").args(["-c", write]).current_dir(&folder).end().expect(0, "");
@@ -199,7 +197,7 @@ fn a_script_with_no_interpreter_line_is_run_by_sh() {
 
 #[test]
 fn the_command_inherits_open_descriptors_and_no_others() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let list = |before: &str| {
         let text = format!("{before} sh -c 'ls /proc/$$/fd; grep SigBlk /proc/self/status' 7<&0");
         clean("sh").args(["-c", &text, BINARY]).env("REDFENCE_NODES", nodes[0].url()).end().stdout
@@ -211,7 +209,7 @@ fn the_command_inherits_open_descriptors_and_no_others() {
 
 #[test]
 fn a_run_that_waits_for_its_own_ancestor_says_so() {
-    let nodes = Nodes::of(1);
+    let nodes = init(initialised(1), "--prefix p:");
     let inner = format!("env -i {BINARY} run --nodes {}", nodes[0].url());
     let text = format!("{inner} --prefix p: job -- true");
     let run = script(&nodes, "--prefix p: a job", &text).start();
@@ -233,7 +231,7 @@ fn a_run_that_waits_for_its_own_ancestor_says_so() {
 
 #[test]
 fn the_drift_allowance_shortens_the_time_that_a_command_gets() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let run = |words: &str| script(&nodes, &format!("--fixed --ttl 60s {words} job"), "sleep 60");
     run("--drift 0.95 --kill-after 1s").end().expect(76, "fixed lease");
     run("").env("REDFENCE_DRIFT", "0.99").end().expect(69, "too late");

@@ -26,7 +26,7 @@ fn marked(text: &str) -> Vec<(String, &'static str)> {
 
 #[test]
 fn a_marked_prefix_or_name_is_refused_rather_than_a_second_holder() {
-    let nodes = Nodes::of(1);
+    let nodes = init(Nodes::of(1), "--prefix shop:");
     let _holder = script(&nodes, "--prefix shop: job", HOLD).ready();
     for (prefix, cause) in marked("shop:") {
         let ended = script(&nodes, "--no-wait job", "true").env("REDFENCE_PREFIX", prefix).end();
@@ -44,7 +44,7 @@ fn a_marked_prefix_or_name_is_refused_rather_than_a_second_holder() {
 
 #[test]
 fn a_marked_variable_name_is_refused_rather_than_ignored() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     for name in ["\u{feff}REDFENCE_PREFIX", "REDFENCE_PREFIX ", "export REDFENCE_PREFIX"] {
         let run = |words| script(&nodes, words, "true").env(name, "shop:").end();
         run("job").expect(2, "REDFENCE_PREFIX");
@@ -55,7 +55,7 @@ fn a_marked_variable_name_is_refused_rather_than_ignored() {
 
 #[test]
 fn verbatim_reaches_the_keys_that_a_marked_setting_names() {
-    let nodes = Nodes::of(1);
+    let nodes = init(Nodes::of(1), "--verbatim --prefix \"shop:\"");
     let _holder = script(&nodes, "--verbatim --prefix \"shop:\" 'job'", HOLD).ready();
     assert!(is_held(&nodes, "\"shop:\"'job'"));
     let mut inspect = redfence(&nodes, "inspect --prefix \"shop:\" 'job'");
@@ -64,9 +64,10 @@ fn verbatim_reaches_the_keys_that_a_marked_setting_names() {
 
 #[test]
 fn unusual_prefixes_and_names_with_no_such_marks_pass() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let names = ["nightly report", "O'Brien", "order#7", "a=b", "50%", "cafe\u{301}", "/var/x$"];
     for prefix in ["{shop}:", "shop/eu west/", "магазин:"] {
+        redfence(&nodes, "init --prefix").arg(prefix).end().expect(0, "");
         let mut run = redfence(&nodes, "run --prefix");
         run.arg(prefix).args(names).args(["--", "true"]).end().expect(0, "");
     }
@@ -74,7 +75,7 @@ fn unusual_prefixes_and_names_with_no_such_marks_pass() {
 
 #[test]
 fn the_library_refuses_the_same_prefixes_unless_verbatim() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let builder =
         |prefix: &str| redfence::blocking::Client::builder(nodes.urls()).key_prefix(prefix);
     for (prefix, cause) in marked("shop:") {
@@ -83,13 +84,14 @@ fn the_library_refuses_the_same_prefixes_unless_verbatim() {
         assert!([cause, "shop:", "verbatim"].iter().all(|it| error.to_string().contains(it)));
     }
     let client = builder("\"shop:\"").verbatim(true).build().unwrap();
+    client.init().unwrap();
     let _guard = client.mutex("job").lock().unwrap();
     assert!(is_held(&nodes, "\"shop:\"job"));
 }
 
 #[test]
 fn other_marked_settings_give_the_clean_result() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, nodes[0].url()).unwrap();
@@ -120,7 +122,7 @@ fn other_marked_settings_give_the_clean_result() {
 
 #[test]
 fn a_duration_that_was_meant_otherwise_is_refused_with_the_forms() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let run = |option: &str, value: &str| {
         redfence(&nodes, "run").args([option, value, "job", "--", "true"]).end()
     };
@@ -155,6 +157,7 @@ fn addresses_from_other_clients_reach_the_same_lock() {
         run.arg(text).env("REDFENCE_NODES", list).env("SSL_CERT_FILE", &certificate.cert);
         run
     };
+    bare(&format!("init --nodes redis://:hunter2=@{plain}/2")).end().expect(0, "");
     let _holder = run(&format!("redis://:hunter2=@{plain}/2"), HOLD).ready();
     for list in [
         format!("rediss://:hunter2=@{tls}/2?ssl_cert_reqs=required"),

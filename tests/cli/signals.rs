@@ -1,13 +1,13 @@
 //! Signals sent to redfence.
 
-use harness::{Nodes, eventually_blocking};
+use harness::eventually_blocking;
 use nix::sys::signal::Signal::*;
 
 use crate::driver::*;
 
 #[test]
 fn signals_are_passed_on_and_the_command_decides() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let text = "for s in HUP INT QUIT TERM USR1 USR2 ALRM; do trap \"echo SIG$s\" $s; done; \
         echo $$; for i in 1 2 3 4 5 6 7 8; do read line && exit 5; done";
     let mut run = script(&nodes, "job", text).start();
@@ -31,7 +31,7 @@ fn wait_until_asleep(shell: u32) {
 
 #[test]
 fn the_lock_is_kept_until_the_children_of_a_terminated_command_have_ended() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let text =
         "exec 3<&0; (trap '' TERM; echo ready; read line <&3; echo cleaned up) & echo $$ >&2; wait";
     let run = script(&nodes, "--kill-after 10s job", text).ready();
@@ -46,7 +46,7 @@ fn the_lock_is_kept_until_the_children_of_a_terminated_command_have_ended() {
 
 #[test]
 fn a_signal_ends_a_wait_and_leaves_the_queue() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
     let waiters =
         || redfence(&nodes, "inspect --json job").end().json()["nodes"][0]["waiters"].clone();
@@ -59,7 +59,7 @@ fn a_signal_ends_a_wait_and_leaves_the_queue() {
 
 #[test]
 fn a_script_interrupts_its_own_run_by_signalling_its_parent() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let ended = script(&nodes, "job", "kill -TERM $PPID; sleep 5; echo went on").end();
     assert_eq!(ended.expect(143, "").stdout, "");
     assert!(!is_held(&nodes, "job"));
@@ -67,7 +67,7 @@ fn a_script_interrupts_its_own_run_by_signalling_its_parent() {
 
 #[test]
 fn a_signal_for_the_parent_or_the_group_arrives_once() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     for target in ["$PPID", "0"] {
         let text = format!(
             "trap 'echo got it; got=1' TERM; kill -TERM {target}; \
@@ -79,7 +79,7 @@ fn a_signal_for_the_parent_or_the_group_arrives_once() {
 
 #[test]
 fn nohup_still_protects_the_command() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut nohup = clean("nohup");
     nohup.args([BINARY, "run", "--nodes", &nodes[0].url(), "job", "--", "sh", "-c"]);
     let run = nohup.arg(format!("kill -HUP $$; {HOLD}")).ready();

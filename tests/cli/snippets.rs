@@ -1,4 +1,4 @@
-//! The Python and the shell of the manual, run as they stand there.
+//! The shell functions of the manual, run as they stand there.
 
 use std::path::Path;
 use std::process::Command;
@@ -9,42 +9,11 @@ use nix::unistd::Pid;
 
 use crate::driver::*;
 
-/// The two code blocks under `heading`: the definitions, and the example of their use.
-fn blocks(heading: &str) -> [&'static str; 2] {
-    let (_, section) = include_str!("../../docs/cli.md").split_once(heading).unwrap();
-    let mut blocks = section.split("```").skip(1).step_by(2);
-    [(); 2].map(|()| blocks.next().unwrap().split_once('\n').unwrap().1)
-}
+const SHELLS: [&str; 2] = ["sh", "bash"];
 
-struct Language {
-    program: &'static str,
-    heading: &'static str,
-    /// Takes the lock with the script's arguments, prints the token, reads a line, and releases.
-    /// It exits with the status of `hold`, and says `interrupted` and goes on after Ctrl-C.
-    worker: &'static str,
-}
-
-const PYTHON: Language = Language {
-    program: "python3",
-    heading: "### From Python",
-    worker: r#"
-import os, signal, sys
-# Not print, which raises if the signal comes while the token is being flushed.
-signal.signal(signal.SIGINT, lambda *_: os.write(1, b"interrupted\n"))
-try:
-    with lock(*sys.argv[2:]) as token:
-        print(token, flush=True)
-        if input() == "fail":
-            raise ValueError("declined")
-except CalledProcessError as error:
-    sys.exit(error.returncode or 75)
-"#,
-};
-
-const SH: Language = Language {
-    program: "sh",
-    heading: "### From a shell",
-    worker: r#"
+/// Takes the lock with the script's arguments, prints the token, reads a line, and releases.
+/// It exits with the status of `hold`, and says `interrupted` and goes on after Ctrl-C.
+const WORKER: &str = r#"
 set -eu
 trap 'echo interrupted' INT
 lock "$@" || exit
@@ -52,31 +21,33 @@ echo "$token"
 until read -r line; do :; done
 [ "$line" != fail ] || { echo declined >&2; exit 1; }
 unlock
-"#,
-};
+"#;
 
-const LANGUAGES: [Language; 3] = [PYTHON, SH, Language { program: "bash", ..SH }];
+/// The manual's two code blocks: the definitions, and the example of their use.
+fn blocks() -> [&'static str; 2] {
+    let (_, section) = include_str!("../../docs/cli.md").split_once("### From a shell").unwrap();
+    let mut blocks = section.split("```").skip(1).step_by(2);
+    [(); 2].map(|()| blocks.next().unwrap().split_once('\n').unwrap().1)
+}
 
-impl Language {
-    fn command(&self, nodes: &Nodes, main: &str) -> Command {
-        let folder = Path::new(BINARY).parent().unwrap().display();
-        let mut command = clean(self.program);
-        command.args(["-c", &format!("{}{main}", blocks(self.heading)[0]), "worker"]);
-        command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
-        command.env("REDFENCE_NODES", nodes.urls().join(","));
-        command
-    }
+fn command(shell: &str, nodes: &Nodes, main: &str) -> Command {
+    let folder = Path::new(BINARY).parent().unwrap().display();
+    let mut command = clean(shell);
+    command.args(["-c", &format!("{}{main}", blocks()[0]), "worker"]);
+    command.env("PATH", format!("{folder}:{}", std::env::var("PATH").unwrap()));
+    command.env("REDFENCE_NODES", nodes.urls().join(","));
+    command
+}
 
-    fn worker(&self, nodes: &Nodes, words: &str) -> Running {
-        self.command(nodes, self.worker).args(words.split(' ')).start()
-    }
+fn start_worker(shell: &str, nodes: &Nodes, words: &str) -> Running {
+    command(shell, nodes, WORKER).args(words.split(' ')).start()
 }
 
 #[test]
 fn the_examples_run_with_growing_tokens() {
-    let nodes = Nodes::of(3);
-    let tokens = LANGUAGES.map(|language| {
-        let ended = language.command(&nodes, blocks(language.heading)[1]).end().expect(0, "");
+    let nodes = initialised(3);
+    let tokens = SHELLS.map(|shell| {
+        let ended = command(shell, &nodes, blocks()[1]).end().expect(0, "");
         assert!(ended.stderr.is_empty() && !is_held(&nodes, "order:42"), "{ended:?}");
         ended.stdout.trim_end().rsplit(' ').next().unwrap().parse::<u64>().unwrap()
     });
@@ -85,11 +56,11 @@ fn the_examples_run_with_growing_tokens() {
 
 #[test]
 fn the_work_is_skipped_if_the_lock_is_busy() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
-    for language in LANGUAGES {
+    for shell in SHELLS {
         for (words, code) in [("", 75), ("--busy-exit-code 0 ", 75), ("--ttl 1h ", 2)] {
-            let ended = language.worker(&nodes, &format!("{words}--no-wait job")).end();
+            let ended = start_worker(shell, &nodes, &format!("{words}--no-wait job")).end();
             assert_eq!(ended.expect(code, "").stdout, "");
         }
     }
@@ -97,15 +68,15 @@ fn the_work_is_skipped_if_the_lock_is_busy() {
 
 #[test]
 fn the_lock_outlasts_ctrl_c_and_is_released_when_the_work_fails() {
-    let nodes = Nodes::of(1);
-    for language in LANGUAGES {
-        let mut worker = language.worker(&nodes, "--ttl 60s job");
+    let nodes = initialised(1);
+    for shell in SHELLS {
+        let mut worker = start_worker(shell, &nodes, "--ttl 60s job");
         worker.token();
         killpg(Pid::from_raw(worker.child.id().cast_signed()), Signal::SIGINT).unwrap();
         script(&nodes, "--wait 1s job", "true").end().expect(75, "");
         assert_eq!(worker.finish().expect(0, "").stdout, "interrupted\n");
 
-        let mut worker = language.worker(&nodes, "--ttl 60s job");
+        let mut worker = start_worker(shell, &nodes, "--ttl 60s job");
         worker.token();
         worker.child.send("fail");
         eventually_blocking("it is free", || !is_held(&nodes, "job"));
@@ -115,11 +86,11 @@ fn the_lock_outlasts_ctrl_c_and_is_released_when_the_work_fails() {
 
 #[test]
 fn a_killed_program_frees_its_lock_or_its_place_long_before_the_lease_ends() {
-    let nodes = Nodes::of(1);
-    for language in LANGUAGES {
-        let mut worker = language.worker(&nodes, "--ttl 60s job");
+    let nodes = initialised(1);
+    for shell in SHELLS {
+        let mut worker = start_worker(shell, &nodes, "--ttl 60s job");
         worker.token();
-        let waiter = language.worker(&nodes, "--ttl 60s job");
+        let waiter = start_worker(shell, &nodes, "--ttl 60s job");
         await_waiters(&nodes, "job", 1);
         let holds = [children(worker.child.id()), children(waiter.child.id())].concat();
         waiter.signal(Signal::SIGKILL);
@@ -132,11 +103,11 @@ fn a_killed_program_frees_its_lock_or_its_place_long_before_the_lease_ends() {
 
 #[test]
 fn a_loss_shows_at_the_end_of_the_work() {
-    let nodes = Nodes::of(1);
-    let workers = LANGUAGES.map(|language| {
-        let mut worker = language.worker(&nodes, &format!("--ttl 3s {}", language.program));
+    let nodes = initialised(1);
+    let workers = SHELLS.map(|shell| {
+        let mut worker = start_worker(shell, &nodes, &format!("--ttl 3s {shell}"));
         worker.token();
-        nodes[0].run(&["DEL", language.program]);
+        force_unlock(&nodes, shell);
         worker
     });
     for worker in workers {

@@ -4,12 +4,13 @@ use std::fs::File;
 use std::io::{Read, Write};
 use std::process::Child;
 use std::sync::mpsc::{self, Receiver};
+use std::time::Instant;
 
 use harness::{Nodes, PATIENCE, eventually_blocking};
 
 use crate::driver::*;
 
-struct Terminal {
+pub struct Terminal {
     shell: Child,
     keyboard: File,
     screen: Receiver<Vec<u8>>,
@@ -17,7 +18,7 @@ struct Terminal {
 }
 
 impl Terminal {
-    fn open(nodes: &Nodes) -> Self {
+    pub fn open(nodes: &Nodes) -> Self {
         let pty = nix::pty::openpty(None, None).unwrap();
         // The copies close on exec, so that other tests' processes do not keep the terminal open.
         let keyboard = File::from(pty.master.try_clone().unwrap());
@@ -40,23 +41,32 @@ impl Terminal {
             }
         });
         let mut terminal = Self { shell, keyboard, screen, unread: String::new() };
-        terminal.sees("prompt>").types("stty -echo\n").sees("prompt>");
+        terminal.sees("prompt>").types("stty -echo rows 30 cols 200\n").sees("prompt>");
         terminal
     }
 
-    fn types(&mut self, keys: &str) -> &mut Self {
+    pub fn types(&mut self, keys: &str) -> &mut Self {
         self.keyboard.write_all(keys.as_bytes()).unwrap();
         self
     }
 
     #[track_caller]
-    fn sees(&mut self, text: &str) -> &mut Self {
+    pub fn sees(&mut self, text: &str) -> &mut Self {
+        self.read_until(text);
+        self
+    }
+
+    /// What is printed before `text`.
+    #[track_caller]
+    pub fn read_until(&mut self, text: &str) -> String {
+        let deadline = Instant::now() + PATIENCE;
         loop {
-            if let Some((_, rest)) = self.unread.split_once(text) {
+            if let Some((before, rest)) = self.unread.split_once(text) {
+                let before = before.to_owned();
                 self.unread = rest.to_owned();
-                return self;
+                return before;
             }
-            match self.screen.recv_timeout(PATIENCE) {
+            match self.screen.recv_timeout(deadline.saturating_duration_since(Instant::now())) {
                 Ok(bytes) => self.unread += &String::from_utf8_lossy(&bytes),
                 Err(_) => panic!("no {text:?} in {:?}", self.unread),
             }
@@ -64,7 +74,7 @@ impl Terminal {
     }
 
     #[track_caller]
-    fn exits_with(&mut self, code: u8) -> &mut Self {
+    pub fn exits_with(&mut self, code: u8) -> &mut Self {
         self.sees("prompt>")
             .types("echo status $?.\n")
             .sees(&format!("status {code}."))
@@ -84,7 +94,7 @@ const ASK: &str = "sh -c 'echo name?; read name </dev/tty; echo hello $name'";
 
 #[test]
 fn the_command_reads_the_terminal_and_then_its_caller_does() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     // Without job control, nobody but redfence can give the terminal back.
     terminal.types(&format!("(set +m; $R run job -- {ASK}; read next; echo then $next)\n"));
@@ -94,7 +104,7 @@ fn the_command_reads_the_terminal_and_then_its_caller_does() {
 
 #[test]
 fn a_command_in_a_pipeline_gets_the_terminal_when_it_asks() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types(&format!("true | $R run job -- {ASK} | cat\n"));
     terminal.sees("name?").types("one\n").sees("hello one").exits_with(0);
@@ -102,7 +112,7 @@ fn a_command_in_a_pipeline_gets_the_terminal_when_it_asks() {
 
 #[test]
 fn a_pager_keeps_the_terminal() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types(&format!("$R run job -- yes | (read first; {ASK})\n"));
     terminal.sees("name?").types("one\n").sees("hello one").exits_with(0);
@@ -110,7 +120,7 @@ fn a_pager_keeps_the_terminal() {
 
 #[test]
 fn ctrl_c_ends_the_command_and_frees_the_lock() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     for input in ["/dev/tty", "/dev/null"] {
         terminal.types(&format!("$R run job -- sh -c 'echo ready; exec sleep 60' <{input}\n"));
@@ -121,7 +131,7 @@ fn ctrl_c_ends_the_command_and_frees_the_lock() {
 
 #[test]
 fn ctrl_z_does_not_leave_a_suspended_holder() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types(&format!("$R run job -- {ASK}\n")).sees("name?");
     terminal.types("\x1a").sees("not suspended").types("one\n").sees("hello one").exits_with(0);
@@ -129,7 +139,7 @@ fn ctrl_z_does_not_leave_a_suspended_holder() {
 
 #[test]
 fn a_background_job_leaves_the_terminal_alone_until_fg() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types(&format!("$R run job -- {ASK} &\n")).sees("use fg");
     terminal.types("fg\n").sees("run job").types("one\n").sees("hello one").exits_with(0);
@@ -137,19 +147,19 @@ fn a_background_job_leaves_the_terminal_alone_until_fg() {
 
 #[test]
 fn a_long_wait_says_what_it_is_for_and_ctrl_c_ends_it() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let _holder = script(&nodes, "job", HOLD).ready();
     let mut terminal = Terminal::open(&nodes);
     terminal.types("$R run job -- true\n").sees("waiting for \"job\", held by ");
     terminal.types("\x03").exits_with(130);
     nodes[0].kill();
-    terminal.types("$R run job -- true\n").sees("waiting for a quorum").sees(&nodes[0].address());
+    terminal.types("$R run job -- true\n").sees("no quorum").sees(&nodes[0].address());
     terminal.types("\x03").exits_with(130);
 }
 
 #[test]
 fn a_person_can_hold_a_lock_until_ctrl_d_but_not_in_the_background() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types("$R hold job\n").sees("Ctrl-D").types("\x1a").sees("not suspended");
     assert!(is_held(&nodes, "job"));
@@ -160,7 +170,7 @@ fn a_person_can_hold_a_lock_until_ctrl_d_but_not_in_the_background() {
 
 #[test]
 fn a_hang_up_ends_the_command_and_frees_the_lock() {
-    let nodes = Nodes::of(1);
+    let nodes = initialised(1);
     let mut terminal = Terminal::open(&nodes);
     terminal.types("$R run --ttl 60s job -- sh -c 'echo ready; exec sleep 60'\n").sees("ready");
     drop(terminal);

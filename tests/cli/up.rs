@@ -103,3 +103,15 @@ fn what_keeps_it_from_starting_is_named() {
     std::os::unix::fs::symlink("/bin/false", folder.path("valkey-server")).unwrap();
     folder.redfence("up").env("PATH", folder.0.path()).end().expect(71, "ended at its start");
 }
+
+#[test]
+fn servers_that_cannot_be_initialised_end_it_with_the_cause() {
+    let folder = Folder::new();
+    // Not written here, as a process that another test forks meanwhile would keep the file busy.
+    let write = r##"echo "#!/bin/sh
+exec $(command -v redis-server) \"\$@\" --requirepass secret" >redis-server; chmod +x redis-server"##;
+    clean("sh").args(["-c", write]).current_dir(&folder.0).end().expect(0, "");
+    let mut up = folder.redfence("up --count 1");
+    up.env("PATH", folder.0.path()).end().expect(2, "not initialised").expect(2, "password");
+    assert!(!folder.path("redfence.toml").exists());
+}

@@ -34,6 +34,9 @@ fn mistakes_give_2_and_their_cause() {
         ("status --nodes-file no-such-file", "no-such-file"),
         ("status --nodes-file /dev/zero", "1 MiB"),
         ("status --tls-cert /dev/null", "--tls-key"),
+        ("unlock --revoke --force job", "cannot be used with"),
+        ("reconfigure --to=", "empty"),
+        ("status --wait 5", "5s"),
         ("__guardian", ""),
     ] {
         bare(words).env("REDFENCE_NODES", dead.url()).end().expect(2, cause);
@@ -64,6 +67,8 @@ fn no_mistake_and_no_help_prints_a_password() {
         "status --nodes URL,URL",
         "status --max-ttl URL",
         "inspect URL",
+        "reconfigure --to URL/x",
+        "reconfigure --to URL URL",
         "status",
         "status --json",
         "--help",
@@ -77,7 +82,7 @@ fn no_mistake_and_no_help_prints_a_password() {
 
 #[test]
 fn a_nodes_file_is_read_as_an_editor_saved_it() {
-    let nodes = Nodes::of(3);
+    let nodes = initialised(3);
     let [a, b] = [nodes[0].address(), nodes[1].address()];
     let socket = nodes[2].unix_socket();
     let text = format!(
@@ -96,7 +101,7 @@ fn a_nodes_file_is_read_as_an_editor_saved_it() {
 
 #[test]
 fn options_come_from_the_environment_and_typed_ones_win() {
-    let nodes = Nodes::of(1);
+    let nodes = init(Nodes::of(1), "--prefix p:");
     let _holder = script(&nodes, "job", HOLD).env("REDFENCE_PREFIX", "p:").ready();
     let busy = |words: &str, name: &str, value: &str| {
         script(&nodes, &format!("--prefix p: {words} job"), "true").env(name, value).end()
@@ -114,7 +119,10 @@ fn options_come_from_the_environment_and_typed_ones_win() {
 
 #[test]
 fn help_has_examples_and_shells_get_completions() {
-    for action in " run hold leader status inspect list unlock up print completions".split(' ') {
+    for action in
+        " run hold init reconfigure top leader status inspect list unlock up print completions"
+            .split(' ')
+    {
         let help = bare(&format!("{action} --help")).end().expect(0, "").stdout;
         assert!(help.contains("Examples:") && !help.contains("__guardian"), "{help}");
     }
@@ -128,7 +136,7 @@ fn help_has_examples_and_shells_get_completions() {
 #[test]
 fn tls_files_reach_a_node_that_demands_a_client_certificate() {
     let (certificate, port) = (Certificate::new(), Port::reserve());
-    let _nodes = Nodes::with([Spec::new().args(certificate.args(&port).split(' '))]);
+    let _nodes = init(Nodes::with([Spec::new().args(certificate.args(&port).split(' '))]), "");
     let Certificate { folder, cert, key } = certificate;
     let command = |files: &str| {
         bare(&format!("run --no-wait --nodes rediss://{} {files} job -- true", port.address()))

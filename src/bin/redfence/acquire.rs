@@ -2,15 +2,17 @@
 
 use std::time::Duration;
 
-use redfence::{Client, ErrorKind, Guard, Lease};
+use redfence::{Client, Error, ErrorKind, Guard, Lease};
 
 use crate::args::{Lock, Options};
 use crate::exit::{self, Failure};
-use crate::obstacle::{explain, narrate};
 use crate::run::ancestors::held_above;
+use crate::{obstacle, quarantine};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const LONGEST_MARGIN: Duration = Duration::from_millis(250);
+/// How long an exit may be put off to say more of a holder that is known.
+const LAST_POLL: Duration = Duration::from_millis(250);
 
 pub struct Request<'a> {
     client: &'a Client,
@@ -56,43 +58,72 @@ impl<'a> Request<'a> {
 
     /// Waits for as long as the options say.
     pub async fn acquire(&self) -> Result<Guard, Failure> {
-        let wait = if self.args.no_wait { Some(Duration::ZERO) } else { self.args.wait };
-        self.acquire_within(wait.unwrap_or(Duration::MAX)).await
+        if !self.args.no_wait {
+            return self.acquire_within(self.args.wait.unwrap_or(Duration::MAX)).await;
+        }
+        let taken = async {
+            match self.take(Duration::ZERO).await {
+                Err(error) if quarantine::sit_out(self.client, &error).await => {
+                    self.take(Duration::ZERO).await
+                }
+                taken => taken,
+            }
+        };
+        self.narrated(taken, Duration::ZERO).await
     }
 
     /// Zero means one try.
     pub async fn acquire_within(&self, wait: Duration) -> Result<Guard, Failure> {
-        let (prefix, names) = (self.prefix, &self.args.names);
-        let error = tokio::select! {
+        self.narrated(self.take(wait), wait).await
+    }
+
+    async fn narrated(
+        &self,
+        taken: impl Future<Output = redfence::Result<Guard>>,
+        wait: Duration,
+    ) -> Result<Guard, Failure> {
+        let taken = tokio::select! {
             biased;
-            taken = self.take(wait) => match taken {
-                Ok(guard) => return Ok(guard),
-                Err(error) if error.kind() == ErrorKind::Timeout => error,
-                Err(error) => return Err(error.into()),
-            },
-            never = narrate(self.client, prefix, names) => match never {},
+            taken = taken => taken,
+            never = obstacle::narrate(self.client, self.prefix, &self.args.names) => match never {},
         };
-        let mut message = explain(self.client, names, wait).await.unwrap_or(error.to_string());
-        if let Some(note) = held_above(prefix, names) {
+        match taken {
+            Err(error) if error.kind() == ErrorKind::Timeout => Err(self.busy(&error, wait).await),
+            taken => Ok(taken?),
+        }
+    }
+
+    async fn busy(&self, error: &Error, wait: Duration) -> Failure {
+        let names = &self.args.names;
+        // With no holder known, the exit status depends on the answer.
+        let limit = if error.holder().is_some() { LAST_POLL } else { Duration::MAX };
+        let lock = tokio::time::timeout(limit, obstacle::find(self.client, names)).await;
+        let mut message = match lock.ok().flatten() {
+            Some(lock) if obstacle::is_for_ever(&lock) => {
+                return Failure::usage(obstacle::explain(&lock, wait));
+            }
+            Some(lock) => obstacle::explain(&lock, wait),
+            None => error.to_string(),
+        };
+        if let Some(note) = held_above(self.prefix, names) {
             message = format!("{message}; {note}");
         }
-        Err(Failure::new(self.args.busy_exit_code, message))
+        Failure::new(self.args.busy_exit_code, message)
     }
 
     async fn take(&self, wait: Duration) -> redfence::Result<Guard> {
         let (client, args, lease) = (self.client, self.args, self.lease());
+        let note = args.note.as_deref().unwrap_or_default();
         if let Some(permits) = args.permits {
-            let semaphore = client.semaphore(&args.names[0], permits);
+            let semaphore = client.semaphore(&args.names[0], permits).with_note(note);
             return semaphore.with_lease(lease).acquire_timeout(wait).await;
         }
         if let Some(value) = &args.lead {
-            let election = client.election(&args.names[0]);
+            let election = client.election(&args.names[0]).with_note(note);
             return election.with_lease(lease).campaign_timeout(value, wait).await;
         }
-        if args.shared {
-            return client.rwlock_all(&args.names).with_lease(lease).read_timeout(wait).await;
-        }
-        client.mutex_all(&args.names).with_lease(lease).lock_timeout(wait).await
+        let lock = client.rwlock_all(&args.names).with_note(note).with_lease(lease);
+        if args.shared { lock.read_timeout(wait).await } else { lock.write_timeout(wait).await }
     }
 
     fn lease(&self) -> Lease {
@@ -100,6 +131,15 @@ impl<'a> Request<'a> {
             if self.args.fixed { Lease::fixed(self.ttl) } else { Lease::renewing(self.ttl) };
         let lease = self.args.min_hold.map_or(lease, |minimum| lease.min_hold(minimum));
         self.args.max_hold.map_or(lease, |limit| lease.max_hold(limit))
+    }
+}
+
+/// Fails only if the lock was lost. The library warns of a release that the nodes did not confirm,
+/// and that is no fault of the work.
+pub async fn release(guard: Guard) -> redfence::Result<()> {
+    match guard.release().await {
+        Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
+        released => released,
     }
 }
 

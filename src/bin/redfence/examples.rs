@@ -3,6 +3,7 @@
 pub const ALL: &str = "\
 Examples:
   export REDFENCE_NODES=redis-a:6379,redis-b:6379,redis-c:6379
+  redfence init                          # once, on new nodes
   redfence run --no-wait nightly-report -- ./report.sh
   redfence status
   redfence inspect nightly-report
@@ -45,11 +46,36 @@ Exit status: 0 if the lock held until stdin ended, or
   75  the lock is busy      69  too few nodes answer (no quorum)
   76  the lock was lost      2  bad usage or configuration";
 
+pub const INIT: &str = "\
+Examples:
+  redfence init --nodes redis-a:6379,redis-b:6379,redis-c:6379
+
+Blank nodes may be old ones that were wiped under a holder, so they grant no lock for --max-ttl.
+init is your word that they are new. On nodes that are a set already it changes nothing.
+
+Exit status: 0, 69 if a new node does not answer, 2 if the nodes are misconfigured";
+
+pub const RECONFIGURE: &str = "\
+Examples:
+  redfence reconfigure --nodes a:6379,b:6379,c:6379,d:6379,e:6379                      # add d and e
+  redfence reconfigure --nodes a:6379,b:6379,c:6379,d:6379 --to a:6379,b:6379,d:6379   # d for c
+
+Each node that is added or removed takes --max-ttl. If it is interrupted, run it again.
+
+Exit status: 0, 69 if too few nodes answer or another reconfigure runs, 2 for a bad list";
+
+pub const TOP: &str = "\
+Examples:
+  redfence top --prefix shop:
+  redfence top --once | mail -s locks ops
+
+A hung holder has a high AGE, and waiters that have WAITED nearly as long. A busy name has waiters,
+and a low AGE. It writes nothing to the nodes. q quits, and NO_COLOR=1 turns colour off.";
+
 pub const STATUS: &str = "\
 Examples:
   redfence status --nodes-file /etc/redfence/nodes
-  until redfence status; do sleep 1; done            # before the next node restarts
-  until redfence status --agreed; do sleep 1; done   # until every client has this list
+  redfence status --wait 5m    # after a node's restart, and before the next
 
 A node that has restarted or lost its data is quarantined: it does not vote for --max-ttl, since it
 may have forgotten a lock. A quorum is a majority of the nodes.
@@ -66,7 +92,7 @@ pub const LIST: &str = "\
 Examples:
   redfence list --prefix shop: order:
 
-Exit status: 0, 2 if the nodes deny SCAN, 69 if too few nodes answer";
+Exit status: 0, or 69 if too few nodes answer";
 
 pub const LEADER: &str = "\
 Examples:
@@ -78,10 +104,11 @@ Exit status: 0 if there is a leader, 1 if there is none, 69 if too few nodes ans
 
 pub const UNLOCK: &str = "\
 Examples:
-  redfence unlock --force --if-owner rf:5f2b7c0e9a1d4e8f6b3a000000000007 nightly-report
-  redfence unlock --force nightly-report
+  redfence unlock --revoke nightly-report
+  redfence unlock --revoke --if-owner rf:5f2b7c0e9a1d4e8f6b3a000000000007 nightly-report
+  redfence unlock --force nightly-report    # only if its holder is known to be dead
 
-Exit status: 0 if it was unlocked or free, 75 if another owner has it, 69 if too few nodes answer";
+Exit status: 0 if it was revoked, unlocked or free, 75 if another owner has it, 69 if too few nodes answer";
 
 pub const UP: &str = "\
 Examples:

@@ -8,12 +8,13 @@ use redfence::{Client, Guard};
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::acquire::{Request, quoted};
+use crate::acquire::{Request, quoted, release};
 use crate::args::{Hold, Options};
 use crate::exit::{self, Failure};
-use crate::output::{deliver, json_line, say};
+use crate::output::{deliver, json_line};
 use crate::run::TICK;
 use crate::run::signals::{FATAL, Signals};
+use crate::stderr::{self, say};
 
 /// The pause between reads of a stdin that does not block.
 const POLL: Duration = Duration::from_millis(10);
@@ -50,7 +51,7 @@ pub async fn hold(client: &Client, options: &Options, args: &Hold) -> Result<u8,
             exit_lost(format!("lost {name}: {}", request.why_running_out(granted.elapsed())))
         }
     };
-    guard.release().await?;
+    release(guard).await?;
     status
 }
 
@@ -106,12 +107,8 @@ async fn keep(guard: &Guard, margin: Duration, stdin: &Stdin, signals: &mut Sign
 /// The exit is how the caller learns of the loss, so it does not wait for the nodes.
 /// Nothing is released: the caller is still at work, and what is left of the lease covers it.
 fn exit_lost(message: String) -> ! {
-    let (said, done) = std::sync::mpsc::channel();
-    let _ = std::thread::Builder::new().spawn(move || {
-        say(&message);
-        said.send(())
-    });
-    let _ = done.recv_timeout(LAST_WORDS);
+    say(&message);
+    stderr::flush(LAST_WORDS);
     std::process::exit(exit::LOST.into())
 }
 

@@ -1,62 +1,45 @@
-//! `redfence inspect` and `redfence unlock`.
+//! `redfence inspect`.
 
-use redfence::{Client, Holder, HolderInfo, Inspection, LockKind, NodeInspection};
+use redfence::{Client, Holder, HolderInfo, Inspection, NodeInspection, WaiterInfo};
 
 use crate::exit::{self, Failure};
-use crate::output::{cell, print, print_json, print_table, say, seconds};
-use crate::values::tidy;
+use crate::output::{cell, counted, print, print_json, print_table, time};
 
 pub async fn inspect(client: &Client, name: &str, as_json: bool) -> Result<u8, Failure> {
     let lock = client.inspect(name).await?;
     if as_json {
-        print_json(&to_json(&lock)?)?;
+        print_json(&lock)?;
     } else {
-        let header = ["NODE", "HOLDER", "LEFT", "WAITERS", "NOTES"];
-        print_table(header, lock.nodes().iter().map(node_row), &summary(&lock))?;
-        if !lock.holders().is_empty() {
-            print("\n")?;
-            let header = ["OWNER", "HOST", "PID", "LABEL", "VERSION", "LEFT", "NOTES"];
-            let count = format!("{} of {} shown", lock.holders().len(), holders(&lock));
-            let count =
-                if lock.holders().len() < lock.holder_count() { count } else { holders(&lock) };
-            print_table(header, lock.holders().iter().map(holder_row), &count)?;
-        }
+        print_tables(&lock)?;
     }
     Ok(if lock.is_held() { exit::OK } else { exit::NO })
 }
 
-pub async fn unlock(client: &Client, name: &str, owner: Option<&str>) -> Result<u8, Failure> {
-    let unlocked = match owner {
-        Some(owner) => client.force_unlock_if(name, tidy(owner)).await?,
-        None => client.force_unlock(name).await?,
-    };
-    if unlocked {
-        return Ok(exit::OK);
+fn print_tables(lock: &Inspection) -> Result<(), Failure> {
+    let header = ["NODE", "HOLDER", "LEFT", "WAITERS", "NOTES"];
+    print_table(header, lock.nodes().iter().map(node_row), &summary(lock))?;
+    if !lock.holders().is_empty() {
+        print("\n")?;
+        print_table(
+            ["OWNER", "HOST", "PID", "LABEL", "VERSION", "AGE", "LEFT", "TOKEN", "NOTES"],
+            lock.holders().iter().map(holder_row),
+            &shown(lock.holders().len(), lock.holder_count(), "holder"),
+        )?;
     }
-    if owner.is_some() {
-        let lock = client.inspect(name).await?;
-        if lock.is_held() {
-            let message =
-                format!("{name:?} was left alone, as it has another owner: {}", who(&lock));
-            return Err(Failure::new(exit::BUSY, message));
-        }
+    if !lock.queue().is_empty() {
+        print("\n")?;
+        print_table(
+            ["WAITED", "HOST", "PID", "LABEL", "CALLERS"],
+            lock.queue().iter().map(waiter_row),
+            &shown(lock.queue().len(), lock.waiters(), "waiting client"),
+        )?;
     }
-    say(&format!("{name:?} was not held; if it should be, check the name and --prefix"));
-    Ok(exit::OK)
+    Ok(())
 }
 
-pub fn to_json(report: &impl serde::Serialize) -> Result<serde_json::Value, Failure> {
-    serde_json::to_value(report).map_err(|error| Failure::system("cannot write JSON", error))
-}
-
-/// Who has a lock that is held, in a few words.
-pub fn who(lock: &Inspection) -> String {
-    match (lock.holders(), lock.holder_count()) {
-        ([holder], 1) => holder.to_string(),
-        ([holder, ..], count) => format!("{holder} and {} more", count - 1),
-        ([], _) if lock.kind() == Some(LockKind::Foreign) => "another client's key".to_owned(),
-        ([], _) => "no single owner".to_owned(),
-    }
+fn shown(rows: usize, all: usize, thing: &str) -> String {
+    let count = counted(all, thing);
+    if rows < all { format!("{rows} of {count} shown") } else { count }
 }
 
 fn describe(holder: &Holder) -> String {
@@ -67,14 +50,6 @@ fn describe(holder: &Holder) -> String {
         Holder::Foreign(value) => format!("another client's {value:?}"),
         _ => "an unknown holder".to_owned(),
     }
-}
-
-pub fn counted(count: usize, thing: &str) -> String {
-    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
-}
-
-fn holders(lock: &Inspection) -> String {
-    counted(lock.holder_count(), "holder")
 }
 
 fn summary(lock: &Inspection) -> String {
@@ -95,22 +70,19 @@ fn node_row(node: &NodeInspection) -> [String; 5] {
     [
         node.address().to_owned(),
         cell(node.holder().map(describe)),
-        cell(node.time_left().map(seconds)),
+        cell(node.time_left().map(time)),
         node.waiters().to_string(),
         node.problem().unwrap_or_default().to_owned(),
     ]
 }
 
-fn holder_row(holder: &HolderInfo) -> [String; 7] {
+fn holder_row(holder: &HolderInfo) -> [String; 9] {
     let notes = [
+        holder.note().map(|note| format!("{note:?}")),
         holder.permit().map(|permit| format!("permit {permit}")),
-        holder.token().map(|token| format!("token {token}")),
         holder.value().map(|value| format!("value {value:?}")),
-        match (holder.is_min_hold(), holder.version()) {
-            (true, _) => Some("released, and kept for its minimum hold".to_owned()),
-            (false, None) => Some("no record: an older release, or shut down".to_owned()),
-            (false, Some(_)) => None,
-        },
+        holder.is_revoked().then(|| "revoked".to_owned()),
+        holder.is_min_hold().then(|| "kept for its minimum hold".to_owned()),
     ];
     [
         holder.owner_id().to_owned(),
@@ -118,7 +90,19 @@ fn holder_row(holder: &HolderInfo) -> [String; 7] {
         cell(holder.pid().map(|pid| pid.to_string())),
         cell(holder.label()),
         cell(holder.version()),
-        cell(holder.time_left().map(seconds)),
+        time(holder.held_for()),
+        cell(holder.time_left().map(time)),
+        cell(holder.token().map(|token| token.to_string())),
         notes.into_iter().flatten().collect::<Vec<_>>().join(", "),
+    ]
+}
+
+fn waiter_row(waiter: &WaiterInfo) -> [String; 5] {
+    [
+        time(waiter.waiting_for()),
+        cell(waiter.host()),
+        cell(waiter.pid().map(|pid| pid.to_string())),
+        cell(waiter.label()),
+        waiter.callers().to_string(),
     ]
 }

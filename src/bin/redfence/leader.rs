@@ -6,7 +6,8 @@ use redfence::{Client, ErrorKind, Leader};
 use serde_json::json;
 
 use crate::exit::{self, Failure};
-use crate::output::{deliver, escape, json_line, print, say};
+use crate::output::{deliver, escape, json_line, print};
+use crate::stderr::say;
 
 /// The pause before a watch asks again nodes that had no quorum.
 const RETRY: Duration = Duration::from_secs(1);

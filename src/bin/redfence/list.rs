@@ -1,11 +1,15 @@
 //! `redfence list`.
 
-use redfence::{Client, Inspection, Listing, LockKind};
+use redfence::{Client, HolderInfo, Inspection, Listing, LockKind};
 use serde_json::{Value, json};
 
 use crate::exit::{self, Failure};
-use crate::inspect::{counted, to_json, who};
-use crate::output::{cell, print_json, print_table, say, seconds};
+use crate::output::{cell, counted, print_json, print_table, time, to_json};
+use crate::stderr::say;
+use crate::summary::{age, callers, held_by, longest_wait, oldest, process};
+
+const HEADER: [&str; 10] =
+    ["NAME", "KIND", "AGE", "LEFT", "TOKEN", "WAITERS", "WAITED", "HELD BY", "NOTE", "NEXT"];
 
 pub async fn list(
     client: &Client,
@@ -21,8 +25,8 @@ pub async fn list(
     } else {
         let rows = |page: &Listing| Ok(page.locks().iter().map(row).collect());
         let (rows, has_more) = collect(client, name_prefix, limit, rows).await?;
-        let (header, count) = (["NAME", "KIND", "LEFT", "WAITERS", "HELD BY"], rows.len());
-        print_table(header, rows.into_iter(), &counted(count, "lock"))?;
+        let count = rows.len();
+        print_table(HEADER, rows.into_iter(), &counted(count, "lock"))?;
         (count, has_more)
     };
     if has_more {
@@ -57,12 +61,17 @@ fn json_rows(page: &Listing) -> Result<Vec<Value>, Failure> {
     Ok(to_json(page)?["locks"].as_array_mut().map(std::mem::take).unwrap_or_default())
 }
 
-fn row(lock: &Inspection) -> [String; 5] {
+fn row(lock: &Inspection) -> [String; 10] {
     [
         lock.name().to_owned(),
         cell(lock.kind().map(LockKind::as_str)),
-        cell(lock.time_left().map(seconds)),
-        lock.waiters().to_string(),
-        who(lock),
+        cell(age(lock).map(time)),
+        cell(lock.time_left().map(time)),
+        cell(oldest(lock).and_then(HolderInfo::token).map(|token| token.to_string())),
+        callers(lock).to_string(),
+        cell(longest_wait(lock).map(time)),
+        held_by(lock),
+        cell(oldest(lock).and_then(HolderInfo::note)),
+        cell(lock.queue().first().and_then(|it| process(it.host(), it.pid(), it.label()))),
     ]
 }

@@ -15,19 +15,26 @@ mod hold;
 mod inspect;
 mod leader;
 mod list;
+mod members;
 mod obstacle;
 mod output;
 #[path = "../../config/plain.rs"]
 mod plain;
 mod print;
+mod quarantine;
 mod run;
 mod status;
+mod stderr;
+mod summary;
+mod top;
+mod unlock;
 mod up;
 mod values;
 mod warnings;
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::CommandFactory;
 
@@ -42,18 +49,20 @@ fn main() -> ExitCode {
         Some(guardian::launch::ARGUMENT) => Err(guardian::launch::main()),
         _ => start(),
     };
-    ExitCode::from(outcome.unwrap_or_else(|failure| {
+    let status = outcome.unwrap_or_else(|failure| {
         // Cron mails whatever a job prints, and `--busy-exit-code 0` says that all is well.
         if failure.status != exit::OK || std::io::stderr().is_terminal() {
-            output::say(&failure.message);
+            stderr::say(&failure.message);
         }
         failure.status
-    }))
+    });
+    stderr::flush(Duration::MAX);
+    ExitCode::from(status)
 }
 
 fn start() -> Result<u8, Failure> {
     let cli = Cli::read()?;
-    warnings::print_from_now_on();
+    warnings::print_from_now_on(matches!(cli.action, Action::Run(_) | Action::Hold(_)));
     tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build()
@@ -69,9 +78,14 @@ async fn perform(Cli { options, action }: Cli) -> Result<u8, Failure> {
         Action::Hold(args) => {
             options.with_client(async |c| hold::hold(c, &options, &args).await).await
         }
-        Action::Status { read_only, agreed, json } => {
-            options.with_client(async |c| status::status(c, read_only, agreed, json).await).await
+        Action::Init { force } => {
+            options.with_client(async |c| members::init(c, force).await).await
         }
+        Action::Reconfigure { to } => {
+            options.with_client(async |c| members::reconfigure(c, &to).await).await
+        }
+        Action::Status(args) => options.with_client(async |c| status::status(c, &args).await).await,
+        Action::Top { once } => options.with_client(async |c| top::top(c, once).await).await,
         Action::Inspect { json, name } => {
             options.with_client(async |c| inspect::inspect(c, &name, json).await).await
         }
@@ -85,11 +99,7 @@ async fn perform(Cli { options, action }: Cli) -> Result<u8, Failure> {
             let name_prefix = name_prefix.unwrap_or_default();
             options.with_client(async |c| list::list(c, &name_prefix, limit, json).await).await
         }
-        Action::Unlock { name, if_owner, .. } => {
-            options
-                .with_client(async |c| inspect::unlock(c, &name, if_owner.as_deref()).await)
-                .await
-        }
+        Action::Unlock(args) => options.with_client(async |c| unlock::unlock(c, &args).await).await,
         Action::Up { count } => up::up(&options, count).await,
         Action::Print { document } => print::print(document, options.prefix()),
         Action::Completions { shell } => {

@@ -6,87 +6,88 @@ use std::time::Duration;
 
 use redfence::{Client, Inspection, LockKind};
 
-use crate::acquire::quoted;
-use crate::output::{say, seconds};
+use crate::output::{counted, time};
 use crate::run::ancestors::held_above;
-use crate::{inspect, status};
+use crate::stderr::say;
+use crate::{summary, warnings};
 
 const FIRST_NOTE: Duration = Duration::from_secs(1);
 const NEXT_NOTE: Duration = Duration::from_secs(5);
-/// How long an exit may be put off to name the holder.
-const LAST_LOOK: Duration = Duration::from_millis(250);
 
-/// The message for a lock that was busy for all of `wait`, unless the nodes do not say why in time.
-pub async fn explain(client: &Client, names: &[String], wait: Duration) -> Option<String> {
-    let lock = tokio::time::timeout(LAST_LOOK, first_held(client, names)).await.ok()??;
-    let (name, holder) = (lock.name(), holder(&lock));
+/// Of the names that are held, one that will never be free, or else the first.
+pub async fn find(client: &Client, names: &[String]) -> Option<Inspection> {
+    let locks = futures::future::join_all(names.iter().map(|name| client.inspect(name))).await;
+    locks.into_iter().flatten().filter(Inspection::is_held).min_by_key(|lock| !is_for_ever(lock))
+}
+
+pub fn is_for_ever(lock: &Inspection) -> bool {
+    lock.kind() == Some(LockKind::Foreign) && lock.time_left().is_none()
+}
+
+/// The message for a lock that was taken for all of `wait`.
+pub fn explain(lock: &Inspection, wait: Duration) -> String {
+    let name = lock.name();
+    if is_for_ever(lock) {
+        return format!(
+            "{name:?} cannot be locked: it is another client's key, which never expires; use \
+             another name or --prefix, or delete the key on each node"
+        );
+    }
     let state = match wait {
         Duration::ZERO => "is busy".to_owned(),
         _ => format!("was still busy after {}", humantime::format_duration(wait)),
     };
     // Any other holder renews its lease, so its time left says little.
     let kept = matches!(lock.holders(), [only] if only.is_min_hold());
-    let left =
-        lock.time_left().filter(|_| kept).map(|left| format!(", for {} more", seconds(left)));
-    Some(format!("{name:?} {state}: held by {holder}{}", left.unwrap_or_default()))
+    let left = lock.time_left().filter(|_| kept).map(|left| format!(", for {} more", time(left)));
+    format!("{name:?} {state}: held by {}{}", holder(lock), left.unwrap_or_default())
 }
 
-/// Warns of a wait that may never end. To a terminal it says what is in the way, and again
-/// whenever that changes.
+/// Says why a wait is more than a busy lock, and again whenever that changes. A terminal is also
+/// told of each holder.
 pub async fn narrate(client: &Client, prefix: &str, names: &[String]) -> Infallible {
-    let mut said = String::new();
     tokio::time::sleep(FIRST_NOTE).await;
     if let Some(note) = held_above(prefix, names) {
         say(&format!("waiting for the lock, but {note}"));
     }
-    if !std::io::stderr().is_terminal() {
-        return std::future::pending().await;
+    tokio::select! {
+        never = tell_obstacles() => never,
+        never = tell_holders(client, names), if std::io::stderr().is_terminal() => never,
     }
+}
+
+async fn tell_obstacles() -> Infallible {
+    let mut obstacle = warnings::obstacle();
     loop {
-        let note = obstacle(client, names).await;
-        if note != said {
-            say(&format!("waiting for {note}"));
-            said = note;
+        if let Some(text) = obstacle.borrow_and_update().as_deref() {
+            say(&format!("{text}; waiting"));
+        }
+        // The sender is a static, so this cannot fail.
+        let _ = obstacle.changed().await;
+    }
+}
+
+async fn tell_holders(client: &Client, names: &[String]) -> Infallible {
+    let mut said = None;
+    loop {
+        // A holder whose lease is over, like a key with none, is an obstacle and is told of as one.
+        let is_live = |lock: &Inspection| lock.time_left().is_some_and(|left| !left.is_zero());
+        if let Some(lock) = find(client, names).await.filter(is_live) {
+            let who = (lock.name().to_owned(), summary::held_by(&lock));
+            if said.replace(who.clone()) != Some(who) {
+                say(&format!("waiting for {:?}, held by {}", lock.name(), holder(&lock)));
+            }
         }
         tokio::time::sleep(NEXT_NOTE).await;
     }
 }
 
-async fn obstacle(client: &Client, names: &[String]) -> String {
-    let status = client.status().await;
-    if !status.has_quorum() {
-        let nodes =
-            status.nodes().iter().map(|n| format!("{} {}", n.address(), n.state().as_str()));
-        let nodes = nodes.collect::<Vec<_>>().join(", ");
-        return format!(
-            "a quorum: {} ({nodes}); `redfence status` says why",
-            status::tally(&status)
-        );
-    }
-    match first_held(client, names).await {
-        Some(lock) => format!("{:?}, held by {}", lock.name(), holder(&lock)),
-        None => format!("{}, behind other waiters", quoted(names)),
-    }
-}
-
-async fn first_held(client: &Client, names: &[String]) -> Option<Inspection> {
-    for name in names {
-        if let Some(lock) = client.inspect(name).await.ok().filter(Inspection::is_held) {
-            return Some(lock);
-        }
-    }
-    None
-}
-
 fn holder(lock: &Inspection) -> String {
-    let who = inspect::who(lock);
-    match (lock.kind(), lock.time_left()) {
-        (Some(LockKind::Foreign), None) => format!(
-            "{who}, which never expires; use another name or --prefix, or delete the key on each node"
-        ),
-        (Some(LockKind::Shared), _) => format!("{who}, for reading (--shared)"),
-        (Some(LockKind::Semaphore), _) => {
-            format!("{who}, with {}", inspect::counted(lock.holder_count(), "permit"))
+    let who = summary::who(lock);
+    match lock.kind() {
+        Some(LockKind::Shared) => format!("{who}, for reading (--shared)"),
+        Some(LockKind::Semaphore) => {
+            format!("{who}, with {}", counted(lock.holder_count(), "permit"))
         }
         _ => who,
     }

@@ -4,13 +4,6 @@ use std::io::{ErrorKind, Write};
 use std::time::Duration;
 
 use crate::exit::Failure;
-use crate::run::terminal::from_background;
-
-/// Writes one line to stderr. A closed stderr must not get in the way of a release.
-pub fn say(message: &str) {
-    let line = format!("redfence: {}\n", escape(message));
-    let _ = from_background(|| std::io::stderr().write_all(line.as_bytes()));
-}
 
 /// Writes to stdout. A reader that has left, such as `head`, is no failure.
 pub fn print(text: &str) -> Result<(), Failure> {
@@ -27,8 +20,12 @@ pub fn deliver(text: &str) -> Result<bool, Failure> {
     }
 }
 
-pub fn print_json(value: &serde_json::Value) -> Result<(), Failure> {
-    print(&json_line(value))
+pub fn print_json(report: &impl serde::Serialize) -> Result<(), Failure> {
+    print(&json_line(&to_json(report)?))
+}
+
+pub fn to_json(report: &impl serde::Serialize) -> Result<serde_json::Value, Failure> {
+    serde_json::to_value(report).map_err(|error| Failure::system("cannot write JSON", error))
 }
 
 /// `value` on one line. JSON itself lets DEL, C1 and bidirectional controls through.
@@ -50,18 +47,24 @@ pub fn print_table<const N: usize>(
     rows: impl Iterator<Item = [String; N]>,
     summary: &str,
 ) -> Result<(), Failure> {
+    print(&format!("{}\n{}\n", table(header, rows).join("\n"), escape(summary)))
+}
+
+/// The lines of aligned columns, of which the first is the header.
+pub fn table<const N: usize>(
+    header: [&str; N],
+    rows: impl Iterator<Item = [String; N]>,
+) -> Vec<String> {
     let mut table = vec![header.map(String::from)];
     table.extend(rows.map(|row| row.map(|cell| escape(&cell))));
     let widths: [usize; N] = std::array::from_fn(|column| {
         table.iter().map(|row| row[column].chars().count()).max().unwrap_or(0)
     });
-    let mut text = String::new();
-    for row in &table {
+    let line = |row: &[String; N]| {
         let cells = row.iter().zip(widths).map(|(cell, width)| format!("{cell:width$}  "));
-        text += cells.collect::<String>().trim_end();
-        text.push('\n');
-    }
-    print(&format!("{text}{}\n", escape(summary)))
+        cells.collect::<String>().trim_end().to_owned()
+    };
+    table.iter().map(line).collect()
 }
 
 /// A table cell for what may be unknown.
@@ -69,8 +72,17 @@ pub fn cell(value: Option<impl Into<String>>) -> String {
     value.map_or_else(|| "-".to_owned(), Into::into)
 }
 
-pub fn seconds(duration: Duration) -> String {
-    format!("{:.1}s", duration.as_secs_f64())
+/// As in `4.2s`, `12m05s` or `26h30m`.
+pub fn time(duration: Duration) -> String {
+    match duration.as_secs() {
+        ..100 => format!("{:.1}s", duration.as_secs_f64()),
+        seconds @ ..3600 => format!("{}m{:02}s", seconds / 60, seconds % 60),
+        seconds => format!("{}h{:02}m", seconds / 3600, seconds / 60 % 60),
+    }
+}
+
+pub fn counted(count: usize, thing: &str) -> String {
+    format!("{count} {thing}{}", if count == 1 { "" } else { "s" })
 }
 
 fn is_printable(c: char) -> bool {

@@ -13,6 +13,8 @@ use crate::output;
 pub enum Document {
     /// The SQL that installs the fence in PostgreSQL
     FenceSql,
+    /// The SQL that upgrades an older fence in PostgreSQL, if fence-sql asks for it
+    FenceUpgradeSql,
     /// The Redis command that makes a user with the least rights, for --prefix
     Acl,
     /// A Prometheus rules file
@@ -24,6 +26,7 @@ pub enum Document {
 pub fn print(document: Document, prefix: &str) -> Result<u8, Failure> {
     let text = match document {
         Document::FenceSql => redfence::fence::postgres::SQL.to_owned(),
+        Document::FenceUpgradeSql => redfence::fence::postgres::UPGRADE_SQL.to_owned(),
         Document::Acl => acl(prefix)?,
         Document::Alerts => include_str!("../../../docs/alerts.yml").to_owned(),
         Document::Man => man().map_err(|error| Failure::system("cannot make the page", error))?,

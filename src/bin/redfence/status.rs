@@ -1,49 +1,87 @@
 //! `redfence status`.
 
-use redfence::{Client, NodeState, NodeStatus, Status, View, ViewClient};
+use std::time::{Duration, Instant};
 
+use redfence::{Client, NodeState, NodeStatus, Status, View};
+
+use crate::args::StatusArgs;
 use crate::exit::{self, Failure};
-use crate::output::{cell, print, print_json, print_table, seconds};
+use crate::output::{cell, escape, print, print_json, print_table, time};
+use crate::stderr::{self, progress, say};
+use crate::summary::process;
 
-const DISAGREEMENT: &str = "clients that list other nodes can hold one lock together, and a \
-    shorter max_ttl cuts a quarantine short: finish the rollout, or correct the settings";
+pub const HEADER: [&str; 8] =
+    ["NODE", "STATE", "QUARANTINE", "LATENCY", "VERSION", "CLOCK", "RATE", "NOTES"];
+/// The pause between two polls of the nodes, while waiting for them.
+pub const POLL: Duration = Duration::from_millis(200);
 
-pub async fn status(
-    client: &Client,
-    read_only: bool,
-    must_agree: bool,
-    as_json: bool,
-) -> Result<u8, Failure> {
-    // A clock's rate takes a second look at each node that answered the first.
-    let _first = if read_only { client.status_read_only().await } else { client.status().await };
-    let status = client.check_clocks().await;
-    let (code, verdict) = match (status.is_settled(), status.is_agreed()) {
-        (true, true) => (exit::OK, "all is well"),
-        // Before a rollout, the gate is asked about a list that no client has yet.
-        (true, false) => (if must_agree { exit::NO } else { exit::OK }, "the nodes are well"),
-        _ if status.has_quorum() => (exit::NO, "locks work, but restart no node now"),
-        _ => (exit::NO_QUORUM, "no quorum, so nobody can take or renew a lock"),
+pub async fn status(client: &Client, args: &StatusArgs) -> Result<u8, Failure> {
+    let status = wait(client, args).await;
+    if args.json {
+        print_json(&status)?;
+    } else {
+        print_table(HEADER, status.nodes().iter().map(row), &verdict(&status))?;
+        status.views().iter().try_for_each(print_stored_set)?;
+    }
+    Ok(exit_status(&status, args))
+}
+
+/// Polls until the exit status would be 0, or `--wait` has passed.
+async fn wait(client: &Client, args: &StatusArgs) -> Status {
+    let (began, mut said) = (Instant::now(), None);
+    let is_final = |status: &Status| {
+        exit_status(status, args) == exit::OK || began.elapsed() >= args.wait.unwrap_or_default()
     };
-    if as_json {
-        let report = serde_json::to_value(&status);
-        print_json(&report.map_err(|error| Failure::system("cannot make JSON", error))?)?;
-        return Ok(code);
+    loop {
+        let status =
+            if args.read_only { client.status_read_only().await } else { client.status().await };
+        if is_final(&status) {
+            // A clock's rate takes a second reading of each node that answered the first.
+            let status = client.check_clocks().await;
+            if !is_final(&status) {
+                continue;
+            }
+            if args.wait.is_some() {
+                progress("");
+                stderr::flush(POLL);
+            }
+            return status;
+        }
+        let fault = incurable(&status);
+        if let Some(text) = fault.as_ref().filter(|_| fault != said) {
+            progress("");
+            say(&format!("still waiting, but {text}"));
+        }
+        said = fault;
+        progress(&format!("waiting: {}; {}", tally(&status), awaited(&status)));
+        tokio::time::sleep(POLL).await;
     }
-    let but = if status.is_agreed() { "" } else { "; some clients have other settings" };
-    print_table(
-        ["NODE", "STATE", "QUARANTINE", "LATENCY", "VERSION", "CLOCK", "RATE", "NOTES"],
-        status.nodes().iter().map(row),
-        &format!("{}: {verdict}{but}", tally(&status)),
-    )?;
-    if !status.views().is_empty() {
-        print("\n")?;
-        print_table(
-            ["CLIENTS", "NODES", "MAX_TTL", "COMPARED WITH THIS COMMAND"],
-            status.views().iter().map(view_row),
-            if status.is_agreed() { "all clients agree" } else { DISAGREEMENT },
-        )?;
+}
+
+fn exit_status(status: &Status, args: &StatusArgs) -> u8 {
+    match status.has_quorum() {
+        true if status.is_settled() && (status.is_agreed() || !args.agreed) => exit::OK,
+        true => exit::NO,
+        false => exit::NO_QUORUM,
     }
-    Ok(code)
+}
+
+/// What no wait cures.
+fn incurable(status: &Status) -> Option<String> {
+    let node = status.nodes().iter().find(|node| node.state() == NodeState::Misconfigured);
+    let of_node = node.and_then(|node| Some(format!("{} {}", node.address(), node.problem()?)));
+    status.problem().map(str::to_owned).or(of_node)
+}
+
+fn awaited(status: &Status) -> String {
+    let describe = |node: &NodeStatus| match (node.state(), node.quarantine_left()) {
+        (_, Some(left)) => format!("{} is quarantined for {}", node.address(), time(left)),
+        (NodeState::Serving, _) => format!("{} is fresh from quarantine", node.address()),
+        (state, _) => format!("{} is {state}", node.address()),
+    };
+    let nodes = status.nodes().iter().filter(|node| !node.is_settled()).map(describe);
+    let nodes = nodes.reduce(|text, node| format!("{text}, {node}"));
+    nodes.unwrap_or("the stored set differs from these settings".to_owned())
 }
 
 pub fn tally(status: &Status) -> String {
@@ -51,7 +89,18 @@ pub fn tally(status: &Status) -> String {
     format!("{serving} of {all} nodes serve, {quorum} needed")
 }
 
-fn row(node: &NodeStatus) -> [String; 8] {
+pub fn verdict(status: &Status) -> String {
+    let verdict = match status.problem() {
+        Some(problem) => problem,
+        None if !status.has_quorum() => "no quorum, so nobody can take or renew a lock",
+        None if !status.is_settled() => "locks work, but restart no node now",
+        None if !status.is_agreed() => "these nodes are well, but the stored set differs",
+        None => "all is well",
+    };
+    format!("{}: {verdict}", tally(status))
+}
+
+pub fn row(node: &NodeStatus) -> [String; 8] {
     let fresh = node.state() == NodeState::Serving && !node.is_settled();
     let notes: Vec<&str> = (node.problem().into_iter())
         .chain(fresh.then_some("fresh from quarantine"))
@@ -60,7 +109,7 @@ fn row(node: &NodeStatus) -> [String; 8] {
     [
         node.address().to_owned(),
         node.state().as_str().to_owned(),
-        cell(node.quarantine_left().map(seconds)),
+        cell(node.quarantine_left().map(time)),
         cell(node.latency().map(|latency| format!("{:.1}ms", latency.as_secs_f64() * 1e3))),
         cell(node.version()),
         cell(node.clock_offset_micros().map(|micros| format!("{:+.1}ms", micros as f64 / 1e3))),
@@ -69,27 +118,19 @@ fn row(node: &NodeStatus) -> [String; 8] {
     ]
 }
 
-fn view_row(view: &View) -> [String; 4] {
-    const SHOWN: usize = 3;
-    let known: Vec<_> = view.clients().iter().filter_map(who).collect();
-    let clients = match known.len() {
-        0 => "(recently ended, or unnamed)".to_owned(),
-        1..=SHOWN => known.join(", "),
-        _ => format!("{} and more", known[..SHOWN].join(", ")),
-    };
-    [
-        clients,
-        view.nodes().len().to_string(),
-        humantime::format_duration(view.max_ttl()).to_string(),
-        view.difference().unwrap_or("the same").to_owned(),
-    ]
+pub fn stored_set(set: &View) -> String {
+    let max_ttl = humantime::format_duration(set.max_ttl());
+    format!("members: {} (quorum {}, max_ttl {max_ttl})", set.nodes().join(", "), set.quorum())
 }
 
-/// `None` for a client that has ended, or tells nothing of itself. Only `--json` shows its id.
-fn who(client: &ViewClient) -> Option<String> {
-    let process = client.host().zip(client.pid()).map(|(host, pid)| format!("{host} pid {pid}"));
-    match (process, client.label()) {
-        (Some(process), Some(label)) => Some(format!("{process} {label:?}")),
-        (process, label) => process.or(label.map(|label| format!("{label:?}"))),
-    }
+pub fn difference(set: &View) -> Option<String> {
+    set.difference().map(|text| format!("compared with this command, the stored set {text}"))
+}
+
+fn print_stored_set(set: &View) -> Result<(), Failure> {
+    let clients = set.clients().iter().filter_map(|it| process(it.host(), it.pid(), it.label()));
+    let clients = clients.reduce(|text, client| format!("{text}, {client}"));
+    let lines =
+        [Some(stored_set(set)), difference(set), clients.map(|it| format!("clients: {it}"))];
+    print(&lines.into_iter().flatten().map(|line| escape(&line) + "\n").collect::<String>())
 }

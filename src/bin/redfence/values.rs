@@ -55,6 +55,11 @@ pub fn permits(text: &str) -> Result<u32, &'static str> {
     tidy(text).parse().map_err(|_| "write how many may run at once, from 1 to 1024")
 }
 
+/// An empty list is most likely a variable that was not set, and must not pass for no option.
+pub fn node_list(text: &str) -> Result<String, &'static str> {
+    if tidy(text).is_empty() { Err("the list is empty") } else { Ok(text.to_owned()) }
+}
+
 pub fn exit_status(text: &str) -> Result<u8, &'static str> {
     tidy(text).parse().map_err(|_| "write a whole number from 0 to 255")
 }

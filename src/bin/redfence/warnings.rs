@@ -1,32 +1,54 @@
-//! The library's warnings that need a person, passed on to stderr: a wait that is more than a busy lock, a
-//! release that failed, settings that differ from the stored ones, and a file of logins or certificates that can no longer be read.
+//! The library's warnings that need a person.
 //!
 //! Its other events stay unprinted: a node that is down costs no safety, and cron mails every line.
 
 use std::fmt::Debug;
+use std::sync::LazyLock;
 
+use tokio::sync::watch;
 use tracing::field::Field;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
-use crate::output::say;
+use crate::stderr::say;
 
-pub fn print_from_now_on() {
+static OBSTACLE: LazyLock<watch::Sender<Option<String>>> = LazyLock::new(Default::default);
+
+/// A command that `locks` is also warned of settings that differ from the stored ones. The others
+/// are about those settings, or are not harmed by them.
+pub fn print_from_now_on(locks: bool) {
     // It fails only if there is a subscriber already.
-    let _ = tracing::subscriber::set_global_default(Warnings);
+    let _ = tracing::subscriber::set_global_default(Warnings { locks });
 }
 
-struct Warnings;
+/// The latest reason why a wait is more than a busy lock. It is left to the waiter to print, since
+/// one that gives up at once has it in its error.
+pub fn obstacle() -> watch::Receiver<Option<String>> {
+    OBSTACLE.subscribe()
+}
+
+struct Warnings {
+    locks: bool,
+}
 
 impl Subscriber for Warnings {
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        ["out_of_reach", "release_failed", "settings_differ", "file_is_stale"]
-            .contains(&metadata.name())
+        match metadata.name() {
+            "out_of_reach" | "release_failed" | "file_is_stale" => true,
+            "settings_differ" => self.locks,
+            _ => false,
+        }
     }
 
-    /// The library reports these off the task that renews, so a full stderr delays no renewal.
     fn event(&self, event: &Event<'_>) {
-        event.record(&mut |_: &Field, message: &dyn Debug| say(&format!("warning: {message:?}")));
+        event.record(&mut |field: &Field, text: &dyn Debug| match (
+            field.name(),
+            event.metadata().name(),
+        ) {
+            ("message", "out_of_reach") => _ = OBSTACLE.send_replace(Some(format!("{text:?}"))),
+            ("message", _) => say(&format!("warning: {text:?}")),
+            _ => {}
+        });
     }
 
     // No span is enabled.

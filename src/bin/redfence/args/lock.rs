@@ -57,7 +57,8 @@ pub struct Lock {
     /// Give up after waiting this long [default: no limit]
     #[arg(long, env = "REDFENCE_WAIT", value_name = "D", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// Give up at once if the lock is busy
+    /// Do not wait for a holder. It still stays, and says so, until a quarantine or the lease of a
+    /// crashed holder has run out
     #[arg(long, env = "REDFENCE_NO_WAIT", value_parser = Tidy(BoolishValueParser::new()))]
     pub no_wait: bool,
     /// The exit status on giving up on a busy lock; with 0, nothing is printed either
@@ -73,6 +74,9 @@ pub struct Lock {
     /// Hold the lock as a leader, and publish VALUE, such as an address, for `redfence leader`
     #[arg(long, env = "REDFENCE_LEAD", value_name = "VALUE")]
     pub lead: Option<String>,
+    /// What inspect, list and top show with this hold, such as what it is for; up to 256 bytes
+    #[arg(long, env = "REDFENCE_NOTE", value_name = "TEXT")]
+    pub note: Option<String>,
     /// The lock; several names are taken all or nothing
     #[arg(required = true, value_name = "NAME", value_parser = lock_name)]
     pub names: Vec<String>,

@@ -1,6 +1,7 @@
 //! The command line's grammar and help.
 
 mod lock;
+mod operator;
 mod options;
 
 use std::ffi::OsString;
@@ -15,6 +16,7 @@ use crate::plain::{self, may_hold_password};
 use crate::print::Document;
 use crate::values::{self, tidy};
 pub use lock::{Hold, Lock, Run};
+pub use operator::{StatusArgs, Unlock};
 pub use options::{Options, Policy};
 
 /// Run commands under a lock held on a majority of independent Redis nodes
@@ -35,20 +37,31 @@ pub enum Action {
     /// Take a lock for another program: print the token, and hold until stdin ends
     #[command(after_help = examples::HOLD, display_order = 1)]
     Hold(Hold),
-    /// Show the state of each node, and whether all clients list the same nodes
-    #[command(after_help = examples::STATUS)]
-    Status {
-        /// Write nothing, so a node that no client has used yet shows as quarantined
+    /// Make new nodes a set, so that they grant locks at once
+    #[command(after_help = examples::INIT)]
+    Init {
+        /// Start the nodes anew, whatever they were. Nobody may hold a lock
         #[arg(long)]
-        read_only: bool,
-        /// Also exit 1 while a client with other nodes or another --max-ttl is live
-        #[arg(long)]
-        agreed: bool,
-        /// Print one JSON object
-        #[arg(long)]
-        json: bool,
+        force: bool,
     },
-    /// Show who holds a lock, and what each node has
+    /// Add, remove or replace nodes, and store --max-ttl, while locks are held
+    #[command(after_help = examples::RECONFIGURE)]
+    Reconfigure {
+        /// The members to be, which are a part of --nodes [default: all of --nodes]
+        #[arg(long, value_name = "LIST", value_parser = values::node_list)]
+        to: Vec<String>,
+    },
+    /// Show the state of each node, and the members that they store
+    #[command(after_help = examples::STATUS)]
+    Status(StatusArgs),
+    /// Watch the nodes, and the locks that are held longest and wanted most
+    #[command(after_help = examples::TOP)]
+    Top {
+        /// Print one frame and exit, as it does when stdout is no terminal
+        #[arg(long)]
+        once: bool,
+    },
+    /// Show who holds a lock, who waits, and what each node has
     #[command(after_help = examples::INSPECT)]
     Inspect {
         /// Print one JSON object
@@ -87,17 +100,7 @@ pub enum Action {
     },
     /// Take a lock away from its holder
     #[command(after_help = examples::UNLOCK)]
-    Unlock {
-        /// Accept that the holder works on until it notices, perhaps beside the next holder
-        #[arg(long, required = true)]
-        force: bool,
-        /// Only from the holder with this owner id, which `inspect` shows
-        #[arg(long, value_name = "ID")]
-        if_owner: Option<String>,
-        /// The lock, without the prefix
-        #[arg(value_parser = lock_name)]
-        name: String,
-    },
+    Unlock(Unlock),
     /// Start nodes on this machine for development, and write their settings to --config
     /// [default: redfence.toml]
     #[command(after_help = examples::UP)]
@@ -125,9 +128,9 @@ impl Action {
     fn names(&self) -> &[String] {
         match self {
             Self::Run(Run { lock, .. }) | Self::Hold(Hold { lock, .. }) => &lock.names,
-            Self::Inspect { name, .. } | Self::Leader { name, .. } | Self::Unlock { name, .. } => {
-                std::slice::from_ref(name)
-            }
+            Self::Inspect { name, .. }
+            | Self::Leader { name, .. }
+            | Self::Unlock(Unlock { name, .. }) => std::slice::from_ref(name),
             Self::List { name_prefix, .. } => name_prefix.as_slice(),
             _ => &[],
         }

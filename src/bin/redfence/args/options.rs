@@ -38,7 +38,7 @@ pub struct Options {
     #[arg(value_parser = duration)]
     #[arg(help_heading = SHARED)]
     pub max_ttl: Option<Duration>,
-    /// With strict, even new nodes grant no lock for --max-ttl, and nodes that may evict keys never do
+    /// With strict, only init starts blank nodes, and a node that denies INFO has no vote
     #[arg(long, global = true, env = "REDFENCE_RESTART_POLICY", value_name = "POLICY")]
     #[arg(ignore_case = true)]
     #[arg(value_parser = Tidy(EnumValueParser::<Policy>::new()))]
@@ -54,7 +54,7 @@ pub struct Options {
     /// What inspect and list show beside this client's locks, such as the job's name
     #[arg(long, global = true, env = "REDFENCE_LABEL", value_name = "TEXT")]
     pub label: Option<String>,
-    /// Refuse a lock that a running client with another list of nodes could take as well
+    /// Take no lock unless --nodes lists exactly the members
     #[arg(long, global = true, env = "REDFENCE_REQUIRE_AGREEMENT")]
     #[arg(value_parser = Tidy(BoolishValueParser::new()))]
     pub require_agreement: bool,

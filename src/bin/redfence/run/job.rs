@@ -14,7 +14,7 @@ use super::guardian::{Guardian, Report, clock};
 use super::terminal::Terminal;
 use super::{KILL_AGAIN, KILL_WAIT};
 use crate::exit::{self, Failure};
-use crate::output::say;
+use crate::stderr::say;
 
 /// How often a job that was told to end is looked at.
 const POLL: Duration = Duration::from_millis(10);

@@ -15,7 +15,7 @@ use redfence::{Client, Guard, LossReason};
 use crate::acquire::{self, Request};
 use crate::args::{Options, Run};
 use crate::exit::{self, Failure};
-use crate::output::say;
+use crate::stderr::say;
 use guardian::{Guardian, clock};
 use job::Job;
 use signals::Signals;
@@ -70,15 +70,13 @@ pub async fn run(client: &Client, options: &Options, args: &Run) -> Result<u8, F
         }
     };
     let exited = matches!(ending, Ending::Exited(_));
-    let guardian_died = exited && job.guardian_died();
-    job.finish(timing.grace).await;
-    // Only now, since a full stderr blocks, and no guardian is left to send KILL meanwhile.
-    if guardian_died {
+    if exited && job.guardian_died() {
         say(
             "the lock-guardian process died, so the command was killed: it could have outlived the lock",
         );
     }
-    match guard.release().await {
+    job.finish(timing.grace).await;
+    match acquire::release(guard).await {
         Err(error) if exited => Err(Failure::new(
             exit::LOST,
             format!("{error}; the command may have done its last work without it"),
@@ -131,9 +129,7 @@ async fn supervise(
             job.take_terminal_back();
             if !said && clock() >= *ended.get_or_insert_with(clock) + STRAGGLE {
                 said = true;
-                // On a thread, since a full stderr must not keep renewals from the guardian.
-                let note = waiting_for(job, args);
-                let _ = std::thread::Builder::new().spawn(move || say(&note));
+                say(&waiting_for(job, args));
             }
         }
         job.extend(timing.deadline(guard));

@@ -18,7 +18,6 @@ use settings_file::SettingsFile;
 
 /// How long the servers may take to start and to serve.
 const PATIENCE: Duration = Duration::from_secs(20);
-const POLL: Duration = Duration::from_millis(20);
 
 pub async fn up(options: &Options, count: u8) -> Result<u8, Failure> {
     let path = values::path(options.config.as_deref().unwrap_or(Path::new("redfence.toml")));
@@ -55,13 +54,10 @@ pub async fn up(options: &Options, count: u8) -> Result<u8, Failure> {
 
 /// Makes the blank nodes a set, and returns when all of them serve.
 async fn initialise(settings: &Settings) -> Result<(), Failure> {
-    let client = ClientBuilder::from_settings(settings).build()?;
-    // The servers may not listen yet.
-    while client.init().await.is_err() {
-        tokio::time::sleep(POLL).await;
-    }
+    let client = ClientBuilder::from_settings(settings).node_timeout(PATIENCE / 4).build()?;
+    let outcome = client.init().await;
     client.shutdown().await;
-    Ok(())
+    Ok(outcome?)
 }
 
 /// Returns at a signal. Stopping some servers by hand is a way to try a failure, so it goes on

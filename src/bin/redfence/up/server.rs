@@ -8,8 +8,8 @@ use tokio::io::{AsyncBufReadExt, BufReader};
 use tokio::process::{Child, Command};
 
 use crate::exit::{self, Failure};
-use crate::output::say;
 use crate::run::guardian::launch;
+use crate::stderr::say;
 
 const PROGRAMS: [&str; 2] = ["redis-server", "valkey-server"];
 
