@@ -134,15 +134,6 @@ impl<'a> Request<'a> {
     }
 }
 
-/// Fails only if the lock was lost. The library warns of a release that the nodes did not confirm,
-/// and that is no fault of the work.
-pub async fn release(guard: Guard) -> redfence::Result<()> {
-    match guard.release().await {
-        Err(error) if error.kind() == ErrorKind::Unavailable => Ok(()),
-        released => released,
-    }
-}
-
 pub fn quoted(names: &[String]) -> String {
     names.iter().map(|name| format!("{name:?}")).collect::<Vec<_>>().join(" + ")
 }

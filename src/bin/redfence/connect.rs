@@ -1,19 +1,52 @@
 //! From settings to a client.
 
-use redfence::{Client, ClientBuilder};
+use std::ops::Deref;
+
+use redfence::{Client, ClientBuilder, ErrorKind, Guard};
+use tokio::sync::OnceCell;
 
 use crate::args::Options;
 use crate::exit::Failure;
+
+/// A client that is shut down once, since that takes a round trip.
+pub struct Session {
+    client: Client,
+    ended: OnceCell<()>,
+}
+
+impl Session {
+    /// Releases and shuts down in one round trip. It fails only if the lock was lost: the library
+    /// warns of a release that the nodes did not confirm, and that is no fault of the work.
+    pub async fn end_with(&self, guard: Guard) -> redfence::Result<()> {
+        // `join` polls the release first, so the shutdown finds no hold to cut short.
+        match futures::future::join(guard.release(), self.end()).await {
+            (Err(error), ()) if error.kind() == ErrorKind::Unavailable => Ok(()),
+            (released, ()) => released,
+        }
+    }
+
+    async fn end(&self) {
+        self.ended.get_or_init(|| self.client.shutdown()).await;
+    }
+}
+
+impl Deref for Session {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
 
 impl Options {
     /// Runs `action`, then shuts the client down so that the nodes keep nothing of it.
     pub async fn with_client(
         &self,
-        action: impl AsyncFnOnce(&Client) -> Result<u8, Failure>,
+        action: impl AsyncFnOnce(&Session) -> Result<u8, Failure>,
     ) -> Result<u8, Failure> {
-        let client = self.client()?;
-        let result = action(&client).await;
-        client.shutdown().await;
+        let session = Session { client: self.client()?, ended: OnceCell::new() };
+        let result = action(&session).await;
+        session.end().await;
         result
     }
 

@@ -4,12 +4,13 @@ use std::io::{self, ErrorKind, IsTerminal};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal::{self, SIGTSTP, SIGTTIN};
-use redfence::{Client, Guard};
+use redfence::Guard;
 use serde_json::json;
 use tokio::sync::watch;
 
-use crate::acquire::{Request, quoted, release};
+use crate::acquire::{Request, quoted};
 use crate::args::{Hold, Options};
+use crate::connect::Session;
 use crate::exit::{self, Failure};
 use crate::output::{deliver, json_line};
 use crate::run::TICK;
@@ -21,7 +22,7 @@ const POLL: Duration = Duration::from_millis(10);
 /// How long the exit after a loss waits for a full stderr.
 const LAST_WORDS: Duration = Duration::from_millis(100);
 
-pub async fn hold(client: &Client, options: &Options, args: &Hold) -> Result<u8, Failure> {
+pub async fn hold(client: &Session, options: &Options, args: &Hold) -> Result<u8, Failure> {
     let (request, name) = (Request::new(client, options, &args.lock), quoted(&args.lock.names));
     let mut signals = Signals::listen_unless_ignored()?;
     let stdin = Stdin::drain()?;
@@ -51,7 +52,7 @@ pub async fn hold(client: &Client, options: &Options, args: &Hold) -> Result<u8,
             exit_lost(format!("lost {name}: {}", request.why_running_out(granted.elapsed())))
         }
     };
-    release(guard).await?;
+    client.end_with(guard).await?;
     status
 }
 

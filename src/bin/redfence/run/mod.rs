@@ -10,10 +10,11 @@ pub mod terminal;
 
 use std::time::Duration;
 
-use redfence::{Client, Guard, LossReason};
+use redfence::{Guard, LossReason};
 
 use crate::acquire::{self, Request};
 use crate::args::{Options, Run};
+use crate::connect::Session;
 use crate::exit::{self, Failure};
 use crate::stderr::say;
 use guardian::{Guardian, clock};
@@ -29,7 +30,7 @@ const STRAGGLE: Duration = Duration::from_millis(100);
 /// The pause between rounds of KILL.
 const KILL_AGAIN: Duration = Duration::from_millis(1);
 
-pub async fn run(client: &Client, options: &Options, args: &Run) -> Result<u8, Failure> {
+pub async fn run(client: &Session, options: &Options, args: &Run) -> Result<u8, Failure> {
     let request = Request::new(client, options, &args.lock);
     let timing =
         Timing { grace: args.kill_after.min(request.span() / 3), margin: request.margin() };
@@ -76,7 +77,7 @@ pub async fn run(client: &Client, options: &Options, args: &Run) -> Result<u8, F
         );
     }
     job.finish(timing.grace).await;
-    match acquire::release(guard).await {
+    match client.end_with(guard).await {
         Err(error) if exited => Err(Failure::new(
             exit::LOST,
             format!("{error}; the command may have done its last work without it"),
