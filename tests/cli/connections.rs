@@ -15,8 +15,9 @@ fn a_hold_survives_a_password_that_is_rotated_in_the_nodes_file() {
     };
     let renews_on_a_new_connection = || {
         node.run(&["CLIENT", "KILL", "USER", "locks"]);
-        let before = node.calls("pexpire");
-        eventually_blocking("it renews", || node.calls("pexpire") > before);
+        let left = || node.cmd::<i64>(&["PTTL", "job"]);
+        let mut before = left();
+        eventually_blocking("it renews", || std::mem::replace(&mut before, left()) < before);
     };
     rotate("hunter1");
     let mut run = bare("run --ttl 6s --kill-after 100ms job -- sh -c");
