@@ -141,12 +141,19 @@ fn adopt(
         return (majority, two_work);
     }
     // All have answered or failed. A set is as likely as the addresses that it accounts for.
-    let expected = |it: &Membership| silent().filter(|node| node.expected(it).is_some()).count();
-    let plausible = sets.values().filter(|it| {
-        of(it.set).count() > 0 && 2 * (silent().count() - expected(it)) <= nodes.len()
-    });
-    let mut ranked: Vec<_> =
-        plausible.map(|it| (of(it.set).count() + expected(it), it.set)).collect();
+    let accounts_for = |it: &Membership| {
+        let is_mute = |node: &&Listed| node.reading.as_ref().is_none_or(|it| it.set().is_none());
+        let expected = nodes.iter().filter(is_mute).filter(|node| node.expected(it).is_some());
+        of(it.set).count() + expected.count()
+    };
+    // A silent address that no set explains may be of the set that is meant, whose other members
+    // are silent too or have just restarted.
+    let all_are_explained =
+        silent().all(|node| sets.values().any(|it| node.expected(it).is_some()));
+    let mut ranked: Vec<_> = (sets.values().filter(|it| of(it.set).count() > 0))
+        .map(|it| (accounts_for(it), it.set))
+        .filter(|(count, _)| all_are_explained || 2 * count >= nodes.len())
+        .collect();
     ranked.sort_unstable();
     match *ranked {
         [.., (second, _), (first, _)] if second == first => (None, true),

@@ -171,3 +171,17 @@ fn all_nodes_return_from_a_restart_in_the_middle_of_a_removal() {
         assert_eq!(stages(&nodes)[..3], [Some(Stage::Seated); 3]);
     }
 }
+
+#[test]
+fn a_stranger_is_not_adopted_while_the_members_are_silent_or_blank() {
+    let set = Membership::new(vec![(9, "node-3".into())], MAX_TTL, 0);
+    let mut stranger = blank(9).unwrap();
+    (stranger.stage, stranger.seat) = (Stage::Serving, Some((0, 0)));
+    stranger.membership = Some(set.into());
+    for members in [[None, None, blank(1)], [None, blank(1), blank(2)]] {
+        let nodes = [&members[..], &[Some(stranger.clone())]].concat();
+        assert_eq!(survey(&nodes).known, None);
+    }
+    // Members are found beside as many addresses that are yet to be added, and are not up.
+    assert!(survey(&[started(3), vec![None; 3]].concat()).known.is_some());
+}
