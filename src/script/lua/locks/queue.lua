@@ -198,8 +198,10 @@ function queue.serve(key, cause)
   walk(key, function(waiter)
     if waiter.id == cause.loser then
       return 'stop'
-    elseif not claims(waiter, key) or cause.loser and cause.terms.kind == 's' and waiter.kind == 's' then
+    elseif not claims(waiter, key) then
       return
+    elseif cause.loser and cause.terms.kind == 's' and waiter.kind == 's' then
+      return add(line, waiter)
     end
     if not near and (not may_pass(line, key, waiter) or not holds.admits(key, waiter)) then
       if cause.tells_first then
