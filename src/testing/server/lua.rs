@@ -14,12 +14,15 @@ thread_local! {
     static INTERPRETER: mlua::Result<Interpreter> = Interpreter::new();
 }
 
+/// The library has a few scripts and a tiny one for each incarnation, and Lua has room for only so many.
+const MOST_KEPT: usize = 256;
+
 struct Interpreter {
     lua: Lua,
     runner: Function,
     /// The keys of the node whose script is running.
     store: Rc<RefCell<Store>>,
-    /// By source and by SHA-1. The library has a few scripts, and a tiny one for each incarnation.
+    /// By source and by SHA-1.
     digests: RefCell<BTreeMap<Vec<u8>, String>>,
     compiled: RefCell<BTreeMap<String, Function>>,
 }
@@ -90,6 +93,9 @@ impl Interpreter {
     fn compile(&self, digest: &str, source: &[u8]) -> mlua::Result<Function> {
         if let Some(script) = self.compiled.borrow().get(digest) {
             return Ok(script.clone());
+        }
+        if self.compiled.borrow().len() >= MOST_KEPT {
+            drop((self.digests.take(), self.compiled.take()));
         }
         let script = self.lua.load(source).set_name("@user_script").into_function()?;
         self.compiled.borrow_mut().insert(digest.to_owned(), script.clone());
