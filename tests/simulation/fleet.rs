@@ -9,8 +9,9 @@ use super::process::{NEVER, Process, Role};
 use super::world::Sim;
 use crate::{Client, Guard, Lease};
 
-/// What a node takes for each key of a script call. It is slow, so that few keys overload it.
-pub(super) const TIME_PER_KEY: i64 = 200;
+/// What a node takes for each key of a script call, of which a name has two. It is slow, so that
+/// few names overload it.
+pub(super) const TIME_PER_KEY: i64 = 100;
 const HOLD: i64 = 5 * MS;
 
 type Outcome = Result<(), (&'static str, String)>;

@@ -188,7 +188,8 @@ impl Plan {
         plan.faults.extend(match (scene, clocks) {
             (Start, _) => [Fault::RestartEmpty, Fault::Flush, Fault::Partition],
             (Failover, _) => [Fault::FailOver, Fault::FailOver, Fault::Split],
-            (Lists | Reconfigure, _) => [Fault::Split, Fault::Isolate, Fault::RestartEmpty],
+            (Lists, _) => [Fault::Split, Fault::Isolate, Fault::Newcomer],
+            (Reconfigure, _) => [Fault::Split, Fault::Isolate, Fault::RestartEmpty],
             (_, Clocks::Wrong(_)) => [Fault::StepNodeClock, Fault::Isolate, Fault::RestartEmpty],
             (_, Clocks::Sound) => [Fault::Isolate, Fault::Partition, Fault::Split],
         });
