@@ -49,6 +49,7 @@ pub(crate) struct LocalQueue {
     last_error: Option<AttemptError>,
 }
 
+#[derive(Default)]
 struct Waiter {
     arrived: Moment,
     /// Fixed at its first use. The offset creeps, and two waiters whose tickets crept with it would
@@ -56,6 +57,8 @@ struct Waiter {
     ticket: Option<u64>,
     /// Whether the nodes may have an entry for it.
     has_entry: bool,
+    /// Whether a take of its own is on its way, which would not remove an entry that follows it.
+    is_asking: bool,
     /// It should poll now, since no node will wake it.
     is_nudged: bool,
     waker: Option<Waker>,
@@ -101,9 +104,7 @@ impl LocalQueue {
 
     /// `number` must be above all earlier ones.
     pub(crate) fn join(&mut self, number: u64, arrived: Moment) {
-        let waiter =
-            Waiter { arrived, ticket: None, has_entry: false, is_nudged: false, waker: None };
-        self.waiters.insert(number, waiter);
+        self.waiters.insert(number, Waiter { arrived, ..Waiter::default() });
         self.activate(0);
     }
 
@@ -143,8 +144,9 @@ impl LocalQueue {
         let is_first = self.waiters.keys().next() == Some(&number);
         let callers = 1 + if is_first { self.waiters.len() - self.active } else { 0 };
         let is_busy = self.was_contended || self.last_error.is_some();
-        let waiter = self.waiters.get_mut(&number).filter(|_| is_busy)?;
-        waiter.has_entry = true;
+        let waiter = self.waiters.get_mut(&number)?;
+        waiter.is_asking = true;
+        is_busy.then(|| waiter.has_entry = true)?;
         let ticket = *waiter.ticket.get_or_insert(clock::proposal(waiter.arrived, offset));
         Some(QueueEntry { waiter: number, ticket: Some(ticket), callers })
     }
@@ -152,7 +154,8 @@ impl LocalQueue {
     /// The entry of a first waiter that has not asked the nodes yet. It must reach them before the
     /// lock is released, or a later waiter of another client would be granted it.
     pub(crate) fn unannounced(&mut self, offset: i64) -> Option<QueueEntry> {
-        let (number, _) = self.waiters.first_key_value().filter(|(_, first)| !first.has_entry)?;
+        let is_new = |waiter: &Waiter| !waiter.has_entry && !waiter.is_asking;
+        let (number, _) = self.waiters.first_key_value().filter(|(_, first)| is_new(first))?;
         let is_busy = matches!(self.last_error, Some(AttemptError::Busy(_)));
         is_busy.then_some(*number).and_then(|number| self.entry(number, offset))
     }
@@ -162,13 +165,17 @@ impl LocalQueue {
     pub(crate) fn failed(&mut self, number: u64, error: AttemptError) -> Option<QueueEntry> {
         let is_cut_off = matches!(error, AttemptError::Failed(_));
         (self.admits_readers, self.last_error) = (false, Some(error));
-        let waiter = self.waiters.get_mut(&number).filter(|_| is_cut_off)?;
-        std::mem::take(&mut waiter.has_entry).then_some(QueueEntry::removal(number))
+        let waiter = self.waiters.get_mut(&number)?;
+        waiter.is_asking = false;
+        (is_cut_off && std::mem::take(&mut waiter.has_entry)).then_some(QueueEntry::removal(number))
     }
 
     /// Removes a waiter that has won. The grant has taken its entry out of the nodes' queues.
     pub(crate) fn won(&mut self, number: u64) {
-        self.last_error = Some(AttemptError::Busy(Busy::default()));
+        // A semaphore that has a permit for each of them may never be busy.
+        if self.waiters.len() > self.active {
+            self.last_error = Some(AttemptError::Busy(Busy::default()));
+        }
         self.admits_readers = matches!(self.capacity, Capacity::Open);
         // Each reader that gets in lets two more try, so a long queue enters in few round trips,
         // and one that is stopped by a writer wastes few attempts.
@@ -243,6 +250,14 @@ mod tests {
         let cut_off = Error::new(ErrorKind::Unavailable, "");
         assert_eq!(queue.failed(0, cut_off.into()), Some(QueueEntry::removal(0)));
         assert_eq!(queue.leave(0), None);
+    }
+
+    #[test]
+    fn a_waiter_whose_take_has_no_entry_is_not_announced_behind_it() {
+        let mut queue = queue_of(Capacity::Fixed(2), 3);
+        assert_eq!([queue.entry(0, 0), queue.entry(1, 0)], [None; 2]);
+        queue.won(0);
+        assert_eq!(queue.unannounced(0), None);
     }
 
     #[test]

@@ -63,9 +63,13 @@ function group.admits(head, key_value, terms, permit)
 end
 
 -- How many permits are free.
+local counted, free
 function group.count_free(key, terms)
   local head = batch.heads[key]
-  return head and select(2, string.gsub(head, '%.', '')) or terms.permits + 0
+  if head and head ~= counted then
+    counted, free = head, select(2, string.gsub(head, '%.', ''))
+  end
+  return head and free or terms.permits + 0
 end
 
 -- Gives the owner the first free place from `start` on, and returns its number.
