@@ -181,6 +181,11 @@ impl<'a> Attempts<'a> {
                 _ => None,
             };
             self.next_permit = round.read(|votes| permits::next_start(votes, start, count));
+            if round.read(|votes| votes.having(|it| it.permit().is_some()) != 0) {
+                let pause = self.retries.next_permit(|| nodes.random());
+                self.poll_at = self.poll_at.min(nodes.now() + pause);
+            }
+
             attempt = late_winner.ok_or(error)?;
         }
         let mut won = attempt.win(nodes).await?;

@@ -33,6 +33,7 @@ pub(crate) fn stand(lease: Lease) -> Duration {
 /// What one caller's attempts have met so far.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Retries {
+    permit_splits: u32,
     /// How many have ended in a split vote, since the last that was decided outright.
     splits: u32,
     /// The latest rival, when it was first seen, and how often.
@@ -103,6 +104,13 @@ impl Retries {
             pause = pause.min(self.split_pause(busy, poll, random()));
         }
         pause.min(poll)
+    }
+
+    /// The pause of a waiter that was granted permits, but no one of them by a quorum. They are free
+    /// again, and no release will come to wake it.
+    pub(crate) fn next_permit(&mut self, random: impl FnOnce() -> u64) -> Duration {
+        self.permit_splits = self.permit_splits.saturating_add(1);
+        backoff::jittered(backoff::doubled(2 * TICK, self.permit_splits, SLOW_POLL), random())
     }
 
     /// A name that changes hands fast looks split to most of its waiters, who must not all retry.

@@ -12,9 +12,9 @@
 --   kind, permits, lease, proposal, slot, note    that take's terms
 --   arrived, reserves, rival, blocker        for a waiter for several names; see `join`
 --
--- Given    batch.lua and holds.lua
+-- Given    batch.lua, record.lua and holds.lua
 -- Returns  the table `queue`
-local batch, holds = ...
+local batch, record, holds = ...
 local sub, now = string.sub, batch.now
 local namespace, name_at = sub(KEYS[1], 1, -5), #KEYS[1] - 12
 local queue, messages = {}, {}
@@ -185,15 +185,17 @@ end
 --   quiet        a waiter that needs no wake-up
 --   loser        a waiter that has given back a partial grant. Only those ahead of it can have been
 --                kept out by that, and no reader by a reader. Waking others would never end.
---   terms        those of the op, and `freed` if it has ended a hold
+--   terms        those of the op, and `freed` is the record of a hold that it has ended
 --   tells_first  the first waiter is woken even if it cannot come in, to learn of a minimum hold
 function queue.serve(key, cause)
-  local line, near, has_let_in, from = {count = 0}, nil, false, 0
+  local line, near, has_let_in, from, start = {count = 0}, nil, false, 0, 0
   if cause.freed and cause.terms.kind == 'p' and batch.heads[key] then
     -- The waiters for the permits that were free before have been woken already.
     from = holds.groups().count_free(key, cause.terms) - 1
     from = from > FIRST_PAGE and from or 0
     line.count, line.kind = from, 'p'
+    -- The nodes may differ in which other permits are free.
+    start = record.read(cause.freed).place
   end
   walk(key, function(waiter)
     if waiter.id == cause.loser then
@@ -217,7 +219,7 @@ function queue.serve(key, cause)
       return near <= 0 and 'stop'
     end
     if waiter.stands and waiter.lease + 0 <= batch.limit and may_grant() then
-      local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, 0)
+      local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, start)
       send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
       redis.call('DEL', namespace .. 'waiter:' .. waiter.id)
       has_let_in = true

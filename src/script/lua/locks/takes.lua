@@ -10,7 +10,7 @@ local takes = {
 }
 
 function takes.queues()
-  batch.queues = batch.queues or load.queue(batch, holds)
+  batch.queues = batch.queues or load.queue(batch, record, holds)
   return batch.queues
 end
 
@@ -73,7 +73,7 @@ function takes.release(op, owner, loser)
     end
   end
   for i = op.first, batch.has_queues and op.last or 0 do
-    takes.serve(KEYS[i], {loser = loser, terms = op, tells_first = keep > 0, freed = text and keep == 0})
+    takes.serve(KEYS[i], {loser = loser, terms = op, tells_first = keep > 0, freed = keep == 0 and text})
   end
 end
 
