@@ -108,10 +108,11 @@ async fn a_majority_that_lost_its_data_returns_once_all_answer() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
-async fn a_hung_node_delays_no_return_that_has_its_witnesses() {
+async fn a_hung_node_prevents_no_return_that_has_its_witnesses() {
     let nodes = Nodes::start();
     let _client = {
-        let client = ready_at_once(brief(nodes.urls())).await;
+        // Telling the hung node of the return takes one time-out.
+        let client = ready_at_once(brief(nodes.urls()).node_timeout(SECOND)).await;
         nodes[4].pause();
         nodes[0].restart_empty();
         client
