@@ -104,16 +104,17 @@ end
 -- lapses. An op with no ticket comes after everybody.
 function queue.first_ahead(key, op, id, ticket)
   local line, first, lapses = {count = 0}, nil, math.huge
-  -- With a permit for the whole queue, only a waiter of another kind at its front can be in the way.
-  local most = op.kind == 'p' and holds.groups().count_free(key, op) > queue.length(key) and FIRST_PAGE
   walk(key, function(waiter)
-    if line.count == most then
+    if ticket and (waiter.ticket > ticket + 0 or waiter.ticket == ticket + 0 and waiter.id >= id) then
       return 'stop'
-    elseif ticket and (waiter.ticket > ticket + 0 or waiter.ticket == ticket + 0 and waiter.id >= id) then
+    elseif op.kind == 'p' and line.count == FIRST_PAGE - 1 then
+      -- The rest are counted unread, or each take would cost as much as there are free permits.
+      line.count = ticket and on_queue('ZADD', key, ticket, id) and on_queue('ZRANK', key, id) or queue.length(key)
+      first = not may_pass(line, key, op) and waiter.id or nil
       return 'stop'
     end
     local claim = waiter.id ~= id and claims(waiter, key)
-    if claim and waiter.listened and now - waiter.listened > RECENT and tell(waiter.owner, '') == 0 then
+    if claim and line.count == 0 and waiter.listened and now - waiter.listened > RECENT and tell(waiter.owner, '') == 0 then
       -- Its client has gone. Waiters that are killed one after another would keep a free lock idle.
       return 'remove'
     elseif claim then
@@ -189,13 +190,13 @@ end
 --   tells_first  the first waiter is woken even if it cannot come in, to learn of a minimum hold
 function queue.serve(key, cause)
   local line, near, has_let_in, from, start = {count = 0}, nil, false, 0, 0
-  if cause.freed and cause.terms.kind == 'p' and batch.heads[key] then
+  if cause.terms and cause.terms.kind == 'p' and sub(batch.heads[key] or '', 1, 1) == 'p' then
     -- The waiters for the permits that were free before have been woken already.
     from = holds.groups().count_free(key, cause.terms) - 1
     from = from > FIRST_PAGE and from or 0
     line.count, line.kind = from, 'p'
     -- The nodes may differ in which other permits are free.
-    start = record.read(cause.freed).place
+    start = cause.freed and record.read(cause.freed).place or 0
   end
   walk(key, function(waiter)
     if waiter.id == cause.loser then
