@@ -190,7 +190,10 @@ end
 --   tells_first  the first waiter is woken even if it cannot come in, to learn of a minimum hold
 function queue.serve(key, cause)
   local line, near, has_let_in, from, start = {count = 0}, nil, false, 0, 0
-  if cause.terms and cause.terms.kind == 'p' and sub(batch.heads[key] or '', 1, 1) == 'p' then
+  if cause.loser and cause.terms.kind == 'p' then
+    -- It was let in only with a permit to spare for each waiter ahead, and it tries again by itself.
+    return
+  elseif cause.terms and cause.terms.kind == 'p' and sub(batch.heads[key] or '', 1, 1) == 'p' then
     -- The waiters for the permits that were free before have been woken already.
     from = holds.groups().count_free(key, cause.terms) - 1
     from = from > FIRST_PAGE and from or 0
