@@ -20,8 +20,7 @@ async fn stampede(clients: &[Client], failures: usize) -> (usize, usize) {
         };
         client.single_flight(NAME, lookup, compute).await
     };
-    let answers =
-        promptly(join_all(clients.iter().flat_map(|it| [it; 50]).map(|it| ask(it)))).await;
+    let answers = promptly(join_all(clients.iter().flat_map(|it| [it; 50]).map(ask))).await;
     (answers.iter().filter(|it| matches!(it, Ok(42))).count(), runs.into_inner())
 }
 
