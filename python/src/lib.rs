@@ -1,6 +1,6 @@
 //! `redfence._native`: the Rust client, for the Python package around it.
 //!
-//! Every operation runs as a task on a thread of this module, and Python gets a [`call::Call`] to
+//! Every operation runs as a task on a thread of this module, and Python gets a `Call` to
 //! wait for. No Rust thread ever takes the GIL. So a busy interpreter delays no renewal, and one
 //! that is exiting is never entered. redfence/_native.pyi has the types.
 
