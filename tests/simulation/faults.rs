@@ -135,7 +135,9 @@ pub(super) async fn storm(sim: &Sim) {
     for id in 0..plan.nodes {
         let (clock, highest) = (world.nodes[id].clock, world.nodes[id].highest_error);
         let ppm = if clock.ppm.abs() == SLEW { 0 } else { clock.ppm };
-        world.set_node_clock(id, highest.max(clock.error(now)), ppm);
+        // One that has only drifted stays, since a step would cut short the minimum holds that are checked.
+        let least = if world.facts.clocks_disturbed { highest } else { i64::MIN };
+        world.set_node_clock(id, least.max(clock.error(now)), ppm);
     }
 }
 
