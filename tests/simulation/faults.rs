@@ -131,13 +131,18 @@ pub(super) async fn storm(sim: &Sim) {
     }
     let now = world.now();
     world.processes.iter().for_each(|(process, _)| process.state().slew(now, 0));
+    let mut longest_step = 0;
     // A clock that went back would keep minimum holds and stray keys for as long as it lost.
     for id in 0..plan.nodes {
         let (clock, highest) = (world.nodes[id].clock, world.nodes[id].highest_error);
         let ppm = if clock.ppm.abs() == SLEW { 0 } else { clock.ppm };
-        // One that has only drifted stays, since a step would cut short the minimum holds that are checked.
-        let least = if world.facts.clocks_disturbed { highest } else { i64::MIN };
-        world.set_node_clock(id, least.max(clock.error(now)), ppm);
+        world.set_node_clock(id, highest.max(clock.error(now)), ppm);
+        longest_step = longest_step.max(highest - clock.error(now));
+    }
+    // Minimum holds end by those clocks.
+    for hold in &mut world.holds {
+        hold.minimum_end -= longest_step;
+        hold.kept_until -= longest_step;
     }
 }
 
