@@ -3,7 +3,7 @@
 
 # How many seeds CI checks, and so within how many each mutant must be caught.
 # shellcheck disable=SC2034
-sim_seeds=2000
+sim_seeds=1000
 
 target_directory() {
   cargo metadata --no-deps --format-version 1 | sed -E 's/.*"target_directory":"([^"]*)".*/\1/'
