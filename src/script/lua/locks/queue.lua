@@ -144,6 +144,10 @@ function queue.join(op, take, blocker, rival)
   local ahead, reservation = on_queue('ZRANK', blocker, take.id) or 0, '0 0  '
   if op.last > op.first then
     local before = read(take.id, redis.call('MGET', key)[1]) or {arrived = now}
+    -- A take that is given back has met nobody, so the waiter's blocker and reservation stay.
+    if rival == '' and before.rival then
+      rival, blocker = before.rival, before.blocker
+    end
     rival = string.gsub(rival, '%s', '')
     local reserves = before.rival == rival and before.reserves
       or now + math.max(now - before.arrived, LEAST_RESERVATION)
