@@ -7,7 +7,8 @@ use std::fmt;
 use std::time::Duration;
 
 /// How long holders are given to repair a node that is fresh from quarantine.
-const SETTLING: Duration = Duration::from_secs(1);
+/// A holder can take 0.75 s just to notice that it serves, and a busy one takes longer.
+const SETTLING: Duration = Duration::from_secs(2);
 
 /// The state of every node, from [`Client::status`](crate::Client::status).
 ///
@@ -209,7 +210,7 @@ impl NodeStatus {
         self.quarantine_left
     }
 
-    /// Whether the node serves, and has been out of quarantine for the second that holders need
+    /// Whether the node serves, and has been out of quarantine for the two seconds that holders need
     /// to put their locks back on it.
     pub fn is_settled(&self) -> bool {
         self.settled
