@@ -248,3 +248,14 @@ async fn try_lock_succeeds_straight_after_every_connection_was_closed() {
         assert!(client.mutex(format!("job:{round}")).try_lock().await.unwrap().is_some());
     }
 }
+
+#[tokio::test(flavor = "multi_thread")]
+async fn every_kind_is_extended_straight_after_every_connection_was_closed() {
+    let nodes = set_of(3).await;
+    let route = nodes.route();
+    let holds = Holds::take(&client(route.urls()), Lease::fixed(LONG)).await;
+    for _ in 0..10 {
+        route.iter().for_each(|link| link.disconnect());
+        holds.extend(LONG).await;
+    }
+}

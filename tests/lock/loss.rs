@@ -140,7 +140,9 @@ async fn a_killed_holders_lock_is_free_within_one_lease() {
     holder.kill();
     // Once a node has answered this, it has run whatever the holder sent.
     nodes.iter().for_each(|node| node.run(&["PING"]));
-    tokio::time::sleep(CHILD_LEASE + ms(5)).await;
+    // The rival counts from its next reply, and adds the drift allowance of 1% and 2 ms.
+    rival.status().await;
+    tokio::time::sleep(CHILD_LEASE + CHILD_LEASE / 100 + ms(5)).await;
     assert!(rival.mutex(NAME).try_lock().await.unwrap().unwrap().token() > token);
 }
 

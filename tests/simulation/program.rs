@@ -37,6 +37,10 @@ mod simulation;
 // What lib.rs has at the library's root.
 use {client::*, config::*, error::*, lease::*, lock::*, token::*};
 
+/// With the system's allocator, a seed spends a fifth of its time allocating.
+#[global_allocator]
+static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
+
 fn main() -> std::process::ExitCode {
     simulation::command::main()
 }

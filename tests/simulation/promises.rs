@@ -29,6 +29,7 @@ pub(super) struct Request {
 
 pub(super) struct Hold {
     pub(super) request: Request,
+    pub(super) began: i64,
     pub(super) token: FencingToken,
     pub(super) owner: String,
     pub(super) permit: Option<u32>,
@@ -144,6 +145,7 @@ impl World {
         }
         self.holds.push(Hold {
             request,
+            began: self.now(),
             token,
             owner: guard.owner_id().into(),
             permit: guard.permit(),

@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::clock::MS;
+use super::nodes::Node;
 use super::stored::{Record, Standing};
 use super::world::World;
 
@@ -66,6 +67,7 @@ impl World {
                     let detail = format!("n{id} serves after {} ms", sat_out / MS);
                     self.break_rule("the quarantine rule", detail);
                 }
+                self.check_floor_rule(id);
             }
             _ => {}
         }
@@ -74,6 +76,17 @@ impl World {
             && self.ledger.rosters.entry((set.clone(), *version)).or_insert(seats.clone()) != seats
         {
             self.break_rule("the roster rule", format!("version {version} has two rosters"));
+        }
+    }
+
+    /// The floor rule: a node that returns starts above every token that it may have helped to make.
+    fn check_floor_rule(&mut self, id: usize) {
+        let Node { standing, seated_at, .. } = &self.nodes[id];
+        let earlier = self.holds.iter().filter(|it| it.began < *seated_at);
+        let highest = earlier.map(|it| u64::from(it.token)).max();
+        if let Some(token) = highest.filter(|token| *token >= standing.floor) {
+            let detail = format!("n{id} serves with the floor {}, after {token}", standing.floor);
+            self.break_rule("the floor rule", detail);
         }
     }
 

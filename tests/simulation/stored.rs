@@ -20,6 +20,8 @@ pub(super) struct Standing {
     pub(super) seat: Option<(u64, Epoch)>,
     /// The longest lease that it grants.
     pub(super) limit: i64,
+    /// The least token that it offers.
+    pub(super) floor: u64,
     pub(super) set: Option<String>,
     pub(super) version: u64,
     pub(super) members: List,
@@ -69,6 +71,7 @@ impl Standing {
             state: field("state").unwrap_or("").into(),
             seat: field("seat").and_then(|it| it.split_once(' ')).map(seat),
             limit: field("limit").map_or(0, number).cast_signed() * MS,
+            floor: field("floor").map_or(0, number),
             ..Self::default()
         };
         let (mut is_proposal, one) = (false, |address| List::of([number_in(address)]));

@@ -3,6 +3,7 @@
 use super::state::{Grant, Hold};
 use crate::engine::driver::Handle;
 use crate::engine::errors;
+use crate::engine::members::discovery::Searches;
 use crate::engine::take::ReentryTable;
 use crate::error::{Error, ErrorKind, LossReason, NodeCauseKind, Result};
 use crate::host::{Host, before};
@@ -165,7 +166,15 @@ impl HoldGuard {
             if table.has_quorum() && !table.allows(ttl) {
                 engine.discovery.seek(|| table.allows(ttl)).await;
             }
-            engine.watchdog.renew(&self.hold, ttl, how).await
+            let searches = Searches::default();
+            loop {
+                let (outcome, round) = engine.watchdog.renew(&self.hold, ttl, how).await;
+                let search =
+                    engine.discovery.search(&searches, round.started, || table.has_quorum());
+                if outcome != Renewal::Failed || !search.await {
+                    return (outcome, round);
+                }
+            }
         });
         let ended = match select(renewal, pin!(self.lost())).await {
             Either::Left((ended, _)) => Some(ended),

@@ -3,9 +3,10 @@
 use super::upkeep;
 use crate::host::{before, sleep_until};
 use crate::nodes::Nodes;
+use crate::proto::Moment;
 use crate::proto::clock_watch::SHORTEST_SPAN;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::sync::Notify;
 
@@ -15,6 +16,14 @@ const STRAGGLERS: Duration = Duration::from_millis(10);
 /// A check of the clocks lasts this many round trips, whose blur is then far less than a slew.
 const TRIPS_PER_CHECK: u32 = 40;
 const LONGEST_CHECK: Duration = Duration::from_secs(2);
+/// How often a caller that finds no quorum has the nodes read anew, to try again at once. It takes
+/// two, since the first can meet a connection that the client has not yet seen close.
+const MOST_SEARCHES: u8 = 2;
+
+/// How many searches for a quorum one call has used up. They carry it over connections that were
+/// closed all at once, and never make it wait out silent nodes twice.
+#[derive(Default)]
+pub(in crate::engine) struct Searches(AtomicU8);
 
 pub(crate) struct Discovery {
     nodes: Arc<Nodes>,
@@ -61,6 +70,25 @@ impl Discovery {
         before(&*nodes.host, nodes.now() + STRAGGLERS, all_tried).await;
         // That may have rested on a connection that has turned out to be closed.
         found().await;
+    }
+
+    /// Seeks a quorum for a caller whose request, made at `asked`, has found none. Returns whether
+    /// the caller should ask again.
+    pub(in crate::engine) async fn search(
+        &self,
+        searches: &Searches,
+        asked: Moment,
+        enough: impl Fn() -> bool,
+    ) -> bool {
+        let (began, timeout) = (self.nodes.now(), self.nodes.config.node_timeout);
+        if searches.0.load(SeqCst) >= MOST_SEARCHES || began - asked >= timeout {
+            return false;
+        }
+        Box::pin(self.seek(enough)).await;
+        // A search that met silence is not repeated.
+        let was_slow = self.nodes.now() - began >= timeout / 2;
+        searches.0.fetch_add(if was_slow { MOST_SEARCHES } else { 1 }, SeqCst);
+        true
     }
 
     /// Reads the clocks of the nodes that answer twice, far enough apart to judge their rates.

@@ -6,6 +6,7 @@ use super::queues::Waiter;
 use super::readers::RoundSlot;
 use crate::engine::errors;
 use crate::engine::hold::state::Hold;
+use crate::engine::members::discovery::Searches;
 use crate::engine::parts::Engine;
 use crate::error::{Error, LossReason};
 use crate::lease::Lease;
@@ -17,9 +18,6 @@ use crate::script::{LockSpec, Mode, Ownership};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// How often a caller that finds no quorum has the nodes read anew, to try again at once. It takes
-/// two, since the first can meet a connection that the client has not yet seen close.
-const MOST_SEARCHES: u8 = 2;
 /// The least that a waiter with some grants waits for the rest.
 const SHORTEST_GRACE: Duration = Duration::from_millis(10);
 
@@ -42,7 +40,7 @@ impl<'a> Call<'a> {
 pub(super) struct Attempts<'a> {
     engine: &'a Engine,
     call: Call<'a>,
-    searches: u8,
+    searches: Searches,
     pub(super) retries: Retries,
     /// How long an attempt may wait to be let in.
     pub(super) admission_limit: Duration,
@@ -68,7 +66,7 @@ impl<'a> Attempts<'a> {
         Self {
             engine,
             call,
-            searches: 0,
+            searches: Searches::default(),
             retries: Retries::default(),
             admission_limit: Duration::MAX,
             round: None,
@@ -125,20 +123,15 @@ impl<'a> Attempts<'a> {
                 }
             };
             self.has_failed |= error.is_some();
-            let is_futile = error.is_some()
-                && (self.round().is_none() || nodes.now() - began >= nodes.config.node_timeout);
-            if self.searches >= MOST_SEARCHES
-                || is_futile
-                || error.as_ref().is_some_and(|it| it.loss_reason().is_some())
-            {
+            // An error with no round is the client's own, and a loss is final.
+            let is_final = error
+                .as_ref()
+                .is_some_and(|it| self.round().is_none() || it.loss_reason().is_some());
+            // The client may be new, or not know yet that the nodes are back.
+            let is_found = || self.is_ready() || self.is_closed();
+            if is_final || !discovery.search(&self.searches, began, is_found).await {
                 return Err(error.unwrap_or_else(|| errors::not_ready(nodes, spec)).into());
             }
-            // The client may be new, or not know yet that the nodes are back.
-            let began = nodes.now();
-            Box::pin(discovery.seek(|| self.is_ready() || self.is_closed())).await;
-            // A search that met silence is not repeated.
-            let was_slow = nodes.now() - began >= nodes.config.node_timeout / 2;
-            self.searches = if was_slow { MOST_SEARCHES } else { self.searches + 1 };
         }
     }
 

@@ -11,10 +11,12 @@ pub(super) fn step(fields: &Fields, cursor: &[u8], pattern: &[u8], count: usize)
     let cursor: u64 = str::from_utf8(cursor).ok()?.parse().ok()?;
     let ahead = fields.iter().map(|(field, value)| (hash(field), field, value));
     let mut ahead: Vec<_> = ahead.filter(|(hash, ..)| *hash >= cursor).collect();
-    ahead.sort_by_key(|(hash, ..)| *hash);
-    let next = ahead.get(count.max(1)).map_or(0, |(hash, ..)| *hash);
-    let found =
-        ahead.into_iter().take(count.max(1)).filter(|(_, field, _)| matches(pattern, field));
+    let count = count.max(1);
+    let next = match count < ahead.len() {
+        true => ahead.select_nth_unstable_by_key(count, |(hash, ..)| *hash).1.0,
+        false => 0,
+    };
+    let found = ahead.into_iter().take(count).filter(|(_, field, _)| matches(pattern, field));
     let found = found.flat_map(|(_, field, value)| [Reply::bulk(field), Reply::bulk(value)]);
     Some(Reply::Array(vec![Reply::bulk(next.to_string()), Reply::Array(found.collect())]))
 }

@@ -34,6 +34,9 @@ local function set(field, value)
 end
 
 local batch = {
+  -- The node's hash is PREFIX .. 'redfence:node', and a lock's key is PREFIX .. NAME. Every other
+  -- key and channel begins with `namespace`, which is PREFIX .. 'redfence:'.
+  namespace = string.sub(node, 1, -#'node' - 1), prefix_length = #node - #'redfence:node',
   names = names, micros = micros, now = (micros - micros % 1000) / 1000, reply = {0, 0, micros},
   incarnation = found[1], revision = found[2],
   limit = (found[4] or 0) + 0, floor = (found[5] or 0) + 0, top = (found[6] or 0) + 0, new_top = false,

@@ -31,7 +31,7 @@ end
 -- The lock key's value. It names the length of the key prefix, since clients whose prefixes overlap
 -- can share a key but not its records, and a semaphore's count.
 local function value(kind, permits)
-  return string.format(kind == 's' and 'rf:shared:%d' or 'rf:permits:%d:%d', #KEYS[1] - 13, permits)
+  return string.format(kind == 's' and 'rf:shared:%d' or 'rf:permits:%d:%d', batch.prefix_length, permits)
 end
 
 function group.value(terms)

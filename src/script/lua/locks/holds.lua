@@ -66,8 +66,8 @@ end
 
 function holds.tell_observers(key, message)
   -- Channels are shared by all databases of a server. An ACL may deny them; observers then poll.
-  local channel = string.sub(KEYS[1], 1, -5) .. 'wake:leader:' .. batch.get('database') .. ':'
-  redis.pcall('PUBLISH', channel .. string.sub(key, #KEYS[1] - 12), message)
+  local channel = batch.namespace .. 'wake:leader:' .. batch.get('database') .. ':'
+  redis.pcall('PUBLISH', channel .. string.sub(key, batch.prefix_length + 1), message)
 end
 
 -- Stores the record `text` of an owner that has the key, or a place in its group. With `millis`, the

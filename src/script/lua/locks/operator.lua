@@ -5,7 +5,7 @@
 -- Returns  the verbs
 local batch, record, holds, takes = ...
 local sub, values = string.sub, batch.values
-local namespace, name_at = sub(KEYS[1], 1, -5), #KEYS[1] - 12
+local namespace, name_at = batch.namespace, batch.prefix_length + 1
 local operator = {}
 
 -- The texts of up to `most` of the key's records, and how many it has.

@@ -16,7 +16,7 @@
 -- Returns  the table `queue`
 local batch, record, holds = ...
 local sub, now = string.sub, batch.now
-local namespace, name_at = sub(KEYS[1], 1, -5), #KEYS[1] - 12
+local namespace, name_at = batch.namespace, batch.prefix_length + 1
 local queue, messages = {}, {}
 local LIFE, LEAST_RESERVATION, RECENT = 3000, 100, 100
 -- Takes stand this near the front, and so many behind the new holder are told that their turn is near.

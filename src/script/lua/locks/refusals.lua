@@ -70,7 +70,7 @@ function refusals.refuse(op, waiter)
     end
   end
   local holder = why == 'held' and (#rival == 35 and rival or op.reported)
-  local client = holder and string.sub(KEYS[1], 1, -5) .. 'client:' .. string.sub(holder, 4, 23)
+  local client = holder and batch.namespace .. 'client:' .. string.sub(holder, 4, 23)
   client = client and redis.pcall('HMGET', client, 'host', 'pid', 'version', 'started', 'label')
   return {why, rival, left or '', ahead, stands and 1 or 0, client and not client.err and client or {}}
 end

@@ -91,7 +91,7 @@ end
 
 -- Format 1 kept a name's readers in a sorted set. They get records when one of them is handed off.
 local function convert_readers(key)
-  local readers = string.sub(KEYS[1], 1, -5) .. 'readers:' .. string.sub(key, #KEYS[1] - 12)
+  local readers = batch.namespace .. 'readers:' .. string.sub(key, batch.prefix_length + 1)
   local terms = {kind = 's', permits = '0', lease = tostring(math.max(redis.call('PTTL', key), 1)), note = ''}
   local ends = redis.call('ZRANGE', readers, 0, -1, 'WITHSCORES')
   batch.delete_key(key, 'rf:shared')
