@@ -7,7 +7,8 @@ pub(crate) fn doubled(base: Duration, failures: u32, cap: Duration) -> Duration 
     base.saturating_mul(2_u32.saturating_pow(failures)).min(cap)
 }
 
-/// A pause between a quarter of `longest` and all of it, chosen by `random`, so that rivals part.
+/// A pause between a quarter of `longest` and all of it, chosen by `random`, so that clients that
+/// have collided do not retry at the same moment.
 pub(crate) fn jittered(longest: Duration, random: u64) -> Duration {
     let share = 256 + (random % 769) as u32;
     longest.saturating_mul(share) / 1024

@@ -2,13 +2,13 @@
 
 use super::Moment;
 
-/// A node whose clock has reached this, in the year 2246, gives no vote. The numbers from here to
-/// the end of tokens are left for counting on.
+/// A node whose clock has reached this many microseconds, in the year 2246, gives no vote. Tokens
+/// follow the clocks and must stay below 2^53, so this leaves 2^48 for counters to count on.
 pub(crate) const HORIZON: u64 = (1 << 53) - (1 << 48);
 
-/// The offset from the client's clock to a node's, after the node read `time` between `sent` and
-/// `received`. An `earlier` estimate moves only as far as this reading demands, so that a slow
-/// reply does not spoil it.
+/// The microseconds to add to the client's clock to get a node's, given that the node read `time`
+/// between `sent` and `received`. An `earlier` estimate moves only as far as this reading demands,
+/// so that a slow reply does not spoil it.
 pub(crate) fn offset(earlier: Option<i64>, time: u64, sent: Moment, received: Moment) -> i64 {
     let from = |moment: Moment| time.wrapping_sub(moment.as_micros()).cast_signed();
     let (least, most) = (from(received), from(sent));
@@ -21,7 +21,7 @@ pub(crate) fn median<T: Ord + Copy>(mut values: Vec<T>) -> Option<T> {
     values.get(values.len().saturating_sub(1) / 2).copied()
 }
 
-/// Microseconds since the epoch at `moment`, up to the horizon.
+/// The nodes' time at `moment`, in microseconds since the Unix epoch, and at most `HORIZON`.
 pub(crate) fn proposal(moment: Moment, offset: i64) -> u64 {
     moment.as_micros().saturating_add_signed(offset).min(HORIZON)
 }

@@ -1,17 +1,19 @@
 //! Comparing a node's clock with the client's.
 //!
-//! A node reads its clock at some moment between a probe's sending and its reply. Only what holds
-//! for every such moment is reported, so latency and pauses can hide a fault but never feign one.
+//! A node reads its clock at some moment between a probe's sending and its reply. A fault is
+//! reported only if it shows whichever moment that was. So latency and pauses can hide a fault, but
+//! never make a sound clock look wrong.
 
 use super::Moment;
 use std::time::Duration;
 
-/// The shortest span over which a rate is judged, and the one after which judging starts afresh.
+/// A clock's rate is judged from two samples that are at least this far apart.
 pub(crate) const SHORTEST_SPAN: Duration = Duration::from_millis(200);
+/// Once the samples are this far apart, the latest becomes the first of a new span.
 const FULL_SPAN: Duration = Duration::from_secs(2);
-/// A smaller step counts towards the rate.
+/// The smallest jump that is reported as a leap. A smaller one is taken for a wrong rate.
 const LEAST_LEAP: Duration = Duration::from_millis(50);
-/// Time daemons slew a clock by less than one part in this many.
+/// Time daemons speed up or slow down (slew) a clock by less than one part in this many.
 const FASTEST_SLEW: u32 = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -39,11 +41,12 @@ impl Sample {
 pub(crate) struct ClockWatch {
     /// The first and the latest sample of the present span.
     span: Option<(Sample, Sample)>,
-    /// The node's seconds in one of the client's: of all that the samples allow, the nearest to 1.
+    /// How many seconds the node counts in one of the client's. Latency leaves a range of possible
+    /// rates, and this is the one nearest to 1.
     pub(crate) rate: Option<f64>,
-    /// Whether that is beyond the drift allowance.
+    /// Whether `rate` is further from 1 than the drift allowance.
     pub(crate) strays: bool,
-    /// When the latest leap was seen, and its microseconds.
+    /// When the clock was last seen to jump, and by how many microseconds (negative if back).
     pub(crate) leap: Option<(Moment, i64)>,
 }
 
@@ -59,7 +62,7 @@ impl ClockWatch {
         }
         let (gain, took) = sample.gain_since(&first);
         let (strays, is_full) = (exceeds(gain, allowance(took)), took >= FULL_SPAN);
-        // A short span may be too blurred to show a fault again, so only a full one clears it.
+        // Latency can hide a fault in a short span, so only a full span may clear `strays`.
         if is_full || took >= SHORTEST_SPAN && (strays || !self.strays) {
             self.rate = Some(1.0 + gain as f64 / 1e6 / took.as_secs_f64());
             self.strays = strays;

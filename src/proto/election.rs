@@ -1,15 +1,18 @@
-//! Who leads, by what the nodes show; and what an observer tells its caller, and when it polls.
+//! Leader elections: deciding who leads from the nodes' answers, and for an observer, when to poll
+//! the nodes and when to tell its caller of a change.
 
 use super::Moment;
 use super::quorum::Quorum;
 use std::time::Duration;
 
-/// How often an observer polls though nothing has told it to, at the least and at the most.
+/// How often an observer polls while the nodes can publish changes to it. Each observer adds a
+/// random time, up to the jitter below.
 const SLOW_POLL: Duration = Duration::from_secs(50);
 const SLOW_POLL_JITTER_MICROS: u64 = 20_000_000;
-/// How often it polls while no quorum can tell it, or answers it.
+/// How often an observer polls while no quorum can publish to it, or after a poll has failed.
 const POLL: Duration = Duration::from_secs(1);
-/// How long after the end of the leader's lease it polls, so that the nodes agree on that end.
+/// An observer polls this long after the leader's lease should end, so that it has ended on all
+/// nodes.
 const AFTER_LAPSE: Duration = Duration::from_millis(20);
 
 /// One node's answer to who leads.
@@ -29,8 +32,9 @@ pub(crate) enum Verdict {
     Leader(u64),
 }
 
-/// A leader is one that a quorum shows. The `known` one stays until it cannot have a quorum, so
-/// that a silent node does not make it come and go.
+/// A leader is one whose token a quorum shows. `known` is the token of the leader that the caller
+/// knows already. That leader stays while the nodes that show it and those that have not answered
+/// could make a quorum, so that a silent node does not make it come and go.
 pub(crate) fn verdict(quorum: Quorum, answers: &[Shown], known: Option<u64>) -> Verdict {
     let count = |wanted| answers.iter().filter(|it| **it == wanted).count();
     let (needed, pending) = (quorum.needed(), count(Shown::Pending));
@@ -57,7 +61,8 @@ pub(crate) struct Watch {
     /// The leader's token, or none, as the caller was last told. Unset at first and after an error.
     told: Option<Option<u64>>,
     highest: u64,
-    /// Counts the news that it must poll for, and how much of that a poll has covered.
+    /// `news` counts the messages that call for a poll. `covered` is what `news` was when the
+    /// latest successful poll began, so another poll is due while `news` is higher.
     news: u64,
     covered: u64,
     /// When the latest poll began, and when the leader's lease ends unless it is renewed.
@@ -77,8 +82,9 @@ impl Watch {
         self.told.flatten()
     }
 
-    /// A node says that the leader with this token has a lease until `lapses`. Any other token,
-    /// and the end of a lease, is news. Returns whether it was.
+    /// Records a node's message that the leader with this token has a lease until `lapses`. Returns
+    /// whether that is news, which calls for a poll: any token but the known leader's is, including
+    /// the 0 that a node publishes when a leader's hold ends.
     pub(crate) fn heard(&mut self, token: u64, lapses: Moment) -> bool {
         let is_news = self.leader() != Some(token);
         self.lapses = if is_news { self.lapses } else { self.lapses.max(lapses) };

@@ -1,18 +1,20 @@
 //! When a server's silence is reason to try a second connection, or to give up the first.
 //!
-//! A dropped flow and a slow server look alike on one connection. Only a second one tells them
-//! apart, and it costs the server a handshake. So it is tried soon enough to save the shortest
-//! lease, but not for a delay that the server has been showing, and ever more rarely in vain.
+//! On one connection, a slow server looks the same as a network that silently drops the packets.
+//! Only a second connection tells them apart, and it costs the server a handshake. So the client
+//! tries one soon enough to save its shortest lease, but not for a delay that is usual for this
+//! server. Each try that does no good (a *false alarm*) doubles the pause before the next.
 
 use super::{Moment, backoff};
 use std::time::Duration;
 
 /// Below this, a late reply says more about the scheduler than about the network.
 const LEAST_ALLOWANCE: Duration = Duration::from_millis(10);
-/// A silent connection is kept for this many time-outs, so that releases can follow their takes.
+/// A silent connection is kept for this many time-outs. Only on the same connection is a release
+/// sure to run after the request that took the lock.
 const PATIENCE: u32 = 3;
 
-/// The longest pause after a false alarm, in allowances.
+/// The longest pause after a false alarm, as a multiple of `Liveness::allowance`.
 const LONGEST_PAUSE: u32 = 16;
 
 /// What is known of one server's replies. It outlives the connections.
@@ -26,7 +28,7 @@ pub(crate) struct Liveness {
     /// The shortest lease that was sent, and when it ends.
     lease: (Duration, Moment),
 
-    /// How many have come in a row, and the latest.
+    /// How many false alarms have come in a row, and when the latest came.
     false_alarms: (u32, Moment),
 }
 
@@ -52,7 +54,8 @@ impl Liveness {
         if now - sent <= *usual {
             *usual = now - sent;
         } else if sent >= *rose {
-            // By one step for each round trip, so that a single stall does not pass for the rule.
+            // The estimate rises by a bounded step, once per round trip, so that a single stall is
+            // not taken for the server's usual latency.
             let step = usual.saturating_mul(2).saturating_add(self.timeout / 4);
             (*usual, *rose) = ((now - sent).min(step), now);
         }
@@ -65,7 +68,8 @@ impl Liveness {
         }
     }
 
-    /// How long a quick server may be silent, from `start` on.
+    /// How long a server that usually answers at once may be silent, from `start` on, before a
+    /// second connection is tried.
     pub(crate) fn allowance(&self, start: Moment) -> Duration {
         let lease = if start <= self.lease.1 { self.lease.0 } else { Duration::MAX };
         (self.timeout / 4).min(lease / 8).max(LEAST_ALLOWANCE)
@@ -80,7 +84,8 @@ impl Liveness {
         (start + allowance.max(self.latency.0.saturating_mul(2))).max(latest + pause)
     }
 
-    /// When to close that connection although no other works. Each reply puts this off.
+    /// When to close the connection even if no second one works, given that its oldest command
+    /// without a reply was `sent` then. Each reply puts this off.
     pub(crate) fn give_up_at(&self, sent: Moment) -> Moment {
         sent.max(self.heard) + self.timeout.max(self.latency.0).saturating_mul(PATIENCE)
     }

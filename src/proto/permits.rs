@@ -12,9 +12,12 @@ pub(crate) fn leading(granted: impl Iterator<Item = u16> + Clone) -> Option<u16>
     granted.clone().max_by_key(|permit| (votes(*permit), std::cmp::Reverse(*permit)))
 }
 
-/// Where to look next, after each node that granted has named its first free permit from `start`
-/// on, and they did not agree. No permit before that can be free on a quorum, so repeating
-/// this finds one that is, if there is one. `None` if too few granted for that.
+/// The permit at which the next attempt should start looking, after the nodes granted different
+/// ones. `None` if fewer than a quorum granted any.
+///
+/// Each node in `granted` has named its first free permit from `start` on, wrapping round. The
+/// result is the first permit that a quorum of those searches has reached. No permit before it can
+/// be free on a quorum, so repeating this finds one that is, if there is one.
 pub(crate) fn next_start(
     quorum: Quorum,
     granted: &[Option<u16>],

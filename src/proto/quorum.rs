@@ -23,7 +23,7 @@ impl Quorum {
         size(nodes) >= self.needed()
     }
 
-    /// Whether these members are so many that the rest cannot form a quorum.
+    /// Whether the members in this bit mask are so many that the rest cannot form a quorum.
     pub(crate) fn is_blocked_by(self, nodes: u64) -> bool {
         size(nodes) + self.needed() > self.members
     }
@@ -58,7 +58,7 @@ pub(crate) enum Acquire {
     Won,
     /// One other holder has a quorum.
     Held,
-    /// A quorum has answered and nobody has won, but the nodes still out could change that.
+    /// A quorum has answered and nobody has won, but the nodes yet to answer could change that.
     Contested,
     /// A quorum has answered, and nobody can be seen to win.
     Split,
@@ -70,15 +70,16 @@ pub(crate) enum Acquire {
 pub(crate) enum Renewal {
     Pending,
     Kept,
-    /// Half of an even number of members have the lock, as when a member was added or removed under
-    /// a bare majority. Nobody else can have had it, so the holder may repair the others.
+    /// Exactly half of an even number of members have the lock, as when a member is added or
+    /// removed while a bare majority has it. The other half is no quorum, so nobody else can have
+    /// won the lock, and the holder may write it to those nodes.
     Half,
     Lost,
     /// Too many nodes were silent to tell.
     Failed,
 }
 
-/// The nodes that gave each kind of vote.
+/// The nodes that gave each kind of vote, as bit masks.
 #[derive(Default)]
 struct Tally {
     pending: u64,
@@ -117,7 +118,8 @@ pub(crate) fn rival_set(votes: impl Iterator<Item = Vote> + Clone) -> u64 {
     set_of(votes.map(|vote| Some(vote) == rival))
 }
 
-/// Tallies an acquire. Busy and no quorum are different answers: busy needs a quorum to answer.
+/// Tallies an acquire. The lock counts as busy (`Held`, `Contested` or `Split`) only once a quorum
+/// has answered. With fewer answers nothing is known about it.
 pub(crate) fn acquire(quorum: Quorum, votes: impl Iterator<Item = Vote> + Clone) -> Acquire {
     let Tally { pending, yes, no } = Tally::of(votes.clone());
     if quorum.is_met_by(yes) {

@@ -12,7 +12,8 @@ fn period(lease: Lease, drift: Drift) -> Duration {
     lease.period.unwrap_or_else(|| (lease.ttl / 3).min(drift.usable(lease.ttl) / 2))
 }
 
-/// One period after `renewed`, or up to a 32nd of it sooner, so that holds share batches.
+/// When the next renewal is due: one period after `renewed`, rounded down by up to a 32nd of the
+/// period so that holds fall due together and share a script call.
 pub(crate) fn due(lease: Lease, drift: Drift, renewed: Moment) -> Moment {
     let period = period(lease, drift);
     let (due, grid) = ((renewed + period).as_micros(), period.as_micros() as u64 / 32 + 1);

@@ -1,23 +1,26 @@
 //! How much a client may ask of the nodes at once, judged by how long they take to answer.
 //!
-//! As in TCP, a window grows while answers are prompt and is halved when they lag. The smallest
-//! windows of a whole fleet can still be too much, so after that the client pauses between attempts.
+//! As in TCP, a *window* limits what may await an answer. It grows while answers are prompt and is
+//! halved (a *cut*) when they lag. Many clients can overload the nodes even at their smallest
+//! windows, so a client that still sees lag then pauses between attempts.
 
 use super::{Moment, backoff};
 use std::time::Duration;
 
-/// The window counts keys. The smallest has room for the largest lock.
+/// The window counts lock names. The smallest has room for the largest lock, which has 256.
 const SMALLEST_WINDOW: u32 = 256;
 const LARGEST_WINDOW: u32 = 4096;
 const LEAST_TOLERANCE: Duration = Duration::from_millis(20);
 
 pub(crate) struct Throttle {
     window: u32,
-    /// The longest that a renewal may be held up.
+    /// The longest that a renewal may be held up. The lag that is tolerated is a tenth of this, or
+    /// `LEAST_TOLERANCE` if that is more.
     budget: Duration,
-    /// The shortest recent round, and when the latest ended.
+    /// How long a round takes without load, judged by the shortest recent one; and when the latest
+    /// answered round ended.
     usual: Option<(Duration, Moment)>,
-    /// Rounds that began before the latest cut say nothing of its effect.
+    /// When the latest cut was made. Rounds that began before it say nothing of its effect.
     cut_at: Moment,
     /// How many cuts in a row have found the window at its smallest.
     cuts_at_smallest: u32,
@@ -65,8 +68,9 @@ impl Throttle {
     ) -> Duration {
         let Sample { keys, sent, ended, answered } = sample;
         let took = ended - sent;
-        // It creeps up, so that a longer route does not pass for load for ever. But it stays
-        // within the budget, so that lasting load does not pass for a long route.
+        // The estimate rises by 1% of the time that passes, so that a slower network is not taken
+        // for load for ever. It stays within half the budget, so that lasting load is not taken for
+        // a slower network.
         let usual = self.usual.map_or(took, |(usual, at)| usual + (ended - at) / 100);
         let usual = usual.min(took).min(self.budget / 2);
         if answered {

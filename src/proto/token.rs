@@ -8,26 +8,30 @@ const SLOTS: u32 = 16_384;
 /// Every token is below this.
 pub(crate) const LIMIT: u64 = 1 << 53;
 
-/// The slot of a name: its 32-bit FNV-1a hash, folded. Part of the stored format.
+/// The number of the token counter that a name uses: its 32-bit FNV-1a hash, folded. Names may
+/// share a counter. Part of the stored format.
 pub(crate) fn slot(name: &str) -> u32 {
     let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     let hash = name.bytes().fold(0x811c_9dc5, step);
     (hash ^ (hash >> 16)) % SLOTS
 }
 
-/// The token to aim for, given each node's offer if it is known to have granted, and whether a
-/// quorum has offered it already, so that no raise is needed.
+/// Chooses the token, which is the highest of the `offers` (`None` for a node that is not known to
+/// have granted). Also returns whether a quorum has offered exactly that. If not, the caller must
+/// first *raise* the nodes' counters to the token, in a second round.
 pub(crate) fn choose(
     quorum: Quorum,
     offers: impl Iterator<Item = Option<u64>> + Clone,
 ) -> (u64, bool) {
-    // A raise would carry a counter that no token can follow from one node to all.
+    // An offer of `LIMIT` or more is ignored. A raise would copy it to all nodes, and then none
+    // could offer a valid token again.
     let token = offers.clone().flatten().filter(|offer| *offer < LIMIT).max().unwrap_or(0);
     (token, quorum.is_met_by(set_of(offers.map(|offer| offer == Some(token)))))
 }
 
-/// A node's vote for `token`. It needs both halves of the rule: a known offer of at most the
-/// token, and a counter of at least the token while the node held this owner's key.
+/// A node's vote for `token`, given its offer and its answer to the raise. A yes needs both a known
+/// offer of at most the token, and a counter of at least the token while the node had the lock for
+/// this owner. ANALYSIS.md, P2, says why.
 pub(crate) fn vote(token: u64, offer: Option<u64>, raise: Vote) -> Vote {
     match (offer, raise) {
         (Some(offer), _) if offer == token => Vote::Yes,

@@ -7,6 +7,7 @@ use std::time::Duration;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Validity {
     end: Moment,
+    /// When `max_hold` runs out. No renewal moves `end` past it.
     limit: Moment,
 }
 
@@ -31,8 +32,8 @@ impl Validity {
         self.end == self.limit
     }
 
-    /// The validity after a quorum has confirmed, by `now`, a renewal from before `sent`.
-    /// Votes that come after the end revive nothing, and no renewal shortens the window.
+    /// The validity after a quorum has confirmed, by `now`, a renewal that left no earlier than
+    /// `sent`. Votes that come after the end revive nothing, and no renewal shortens the window.
     pub(crate) fn renewed(self, sent: Moment, usable: Duration, now: Moment) -> Self {
         if !self.covers(now) {
             return self;

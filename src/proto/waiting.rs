@@ -1,8 +1,8 @@
 //! A local queue: one client's callers that wait for one lock.
 //!
-//! Only the first few are *active*: they ask the nodes, and have places in the nodes' queues. So ten
-//! thousand waiting tasks cost the nodes little more than one does. `offset` always leads from the
-//! client's clock to the nodes'.
+//! Only the first few are *active*: they ask the nodes, and have *entries* in the nodes' queues. So
+//! ten thousand waiting tasks cost the nodes little more than one does. An `offset` argument is the
+//! microseconds to add to the client's clock to get the nodes' time.
 
 use super::retry::{AttemptError, Busy};
 use super::{Moment, clock};
@@ -20,12 +20,14 @@ pub(crate) enum Capacity {
     Open,
 }
 
-/// A caller's place in the nodes' queues: at a ticket, or without one to be removed.
+/// A caller's entry in the nodes' queues. With a ticket it puts the caller at that place, and
+/// without one it removes the caller.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct QueueEntry {
     pub(crate) waiter: u64,
     pub(crate) ticket: Option<u64>,
-    /// How many callers it stands for: itself, and for the first all that are not active.
+    /// How many callers the entry stands for: 1, and for the first waiter also all that are not
+    /// active.
     pub(crate) callers: usize,
 }
 
@@ -52,12 +54,13 @@ pub(crate) struct LocalQueue {
 #[derive(Default)]
 struct Waiter {
     arrived: Moment,
-    /// Fixed at its first use. The offset creeps, and two waiters whose tickets crept with it would
-    /// each fall behind the other for ever.
+    /// Computed once. The estimate of the nodes' time keeps shifting, and two waiters whose tickets
+    /// shifted with it could each fall behind the other for ever.
     ticket: Option<u64>,
     /// Whether the nodes may have an entry for it.
     has_entry: bool,
-    /// Whether a take of its own is on its way, which would not remove an entry that follows it.
+    /// Whether its own request for the lock is on its way. No entry may be sent separately
+    /// meanwhile: it would arrive after the grant, and nothing would remove it.
     is_asking: bool,
     /// It should poll now, since no node will wake it.
     is_nudged: bool,
@@ -92,8 +95,9 @@ impl LocalQueue {
         self.waiters.is_empty()
     }
 
-    /// Whether a new reader should try at once instead of joining, or a queue of readers who come
-    /// back would never end. The nodes still keep it behind any writer that waits.
+    /// Whether a new reader should ask the nodes at once instead of joining. If all joined, readers
+    /// who keep coming back would never let this queue empty. The nodes still keep the reader
+    /// behind any writer that waits.
     pub(crate) fn admits_readers(&self) -> bool {
         self.admits_readers
     }
@@ -108,7 +112,8 @@ impl LocalQueue {
         self.activate(0);
     }
 
-    /// Fills the active places, and makes `more` beyond them.
+    /// Activates waiters in order, until as many are active as can hold the lock (one, for
+    /// readers), or `more` more than now if that is higher.
     fn activate(&mut self, more: usize) {
         let least = if let Capacity::Fixed(count) = self.capacity { count } else { 1 };
         let wanted = least.max(self.active + more).min(MOST_ACTIVE).saturating_sub(self.active);
@@ -151,8 +156,9 @@ impl LocalQueue {
         Some(QueueEntry { waiter: number, ticket: Some(ticket), callers })
     }
 
-    /// The entry of a first waiter that has not asked the nodes yet. It must reach them before the
-    /// lock is released, or a later waiter of another client would be granted it.
+    /// The entry to send for the first waiter, if the lock is busy and the nodes do not know of
+    /// that waiter yet. It must reach them before the lock is released, or a later waiter of
+    /// another client would be granted the lock.
     pub(crate) fn unannounced(&mut self, offset: i64) -> Option<QueueEntry> {
         let is_new = |waiter: &Waiter| !waiter.has_entry && !waiter.is_asking;
         let (number, _) = self.waiters.first_key_value().filter(|(_, first)| is_new(first))?;
@@ -172,7 +178,8 @@ impl LocalQueue {
 
     /// Removes a waiter that has won. The grant has taken its entry out of the nodes' queues.
     pub(crate) fn won(&mut self, number: u64) {
-        // A semaphore that has a permit for each of them may never be busy.
+        // Waiters that are not active yet will likely find the lock busy, so they should ask with
+        // an entry. If all are active, a semaphore may have a permit for each, and need no queue.
         if self.waiters.len() > self.active {
             self.last_error = Some(AttemptError::Busy(Busy::default()));
         }

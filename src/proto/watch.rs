@@ -1,4 +1,5 @@
-//! Watched time: how much of a lease or a quarantine a client can swear has passed.
+//! Watched time: how much of a lease or a quarantine has passed for certain, by a client's own
+//! clock.
 //!
 //! A node counts its script calls in its *tick*, and each lease names the tick at which it began.
 //! A reply with that tick or a later one proves that the lease had begun by the time the reply came.
@@ -10,14 +11,16 @@ use std::time::Duration;
 
 /// Replies that come closer together than this share an entry of the log.
 const FINEST: Duration = Duration::from_millis(5);
-/// An entry may be dropped if that delays no lease by more than this fraction of its age.
+/// An entry of the log may be dropped if that undercounts no lease by more than one part in this
+/// many of the entry's age.
 const COARSEST: u32 = 64;
 
 /// The start of a lease or a quarantine, and what clients have stored of its progress.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Progress {
+    /// The tick at which the lease or quarantine began.
     pub(crate) began: u64,
-    /// So much had been watched by the tick `stored_at`.
+    /// How much of it clients had watched by the tick `stored_at`.
     pub(crate) stored: Duration,
     pub(crate) stored_at: u64,
 }
@@ -26,7 +29,8 @@ pub(crate) struct Progress {
 #[derive(Default)]
 pub(crate) struct Sightings {
     incarnation: u64,
-    /// Both parts ascend. Thinning keeps it to about 64 entries for each doubling of its age.
+    /// Ticks and when each was seen, both ascending. `thin` keeps the log to about 64 entries for
+    /// each doubling of its age.
     log: Vec<(u64, Moment)>,
     thin_at: usize,
 }
@@ -51,7 +55,8 @@ impl Sightings {
         }
     }
 
-    /// Dropping an entry only makes its ticks count from the next one.
+    /// Drops entries that are close to their neighbours. That is safe: a dropped tick counts from
+    /// the next entry, which is later, so less time counts as watched.
     fn thin(&mut self, now: Moment) {
         let mut kept: Vec<(u64, Moment)> = Vec::new();
         for &(tick, seen) in &self.log {
@@ -80,7 +85,8 @@ impl Sightings {
         self.log.get(first).map_or(Duration::ZERO, |(_, seen)| now - *seen)
     }
 
-    /// How much has passed for sure: by this client's own watch, or by going on from the stored one.
+    /// How much of a lease or quarantine has passed for certain. It is the larger of what this
+    /// client has watched alone, and the stored progress plus what this client has watched since.
     pub(crate) fn watched(&self, progress: Progress, drift: Drift, now: Moment) -> Duration {
         let own = drift.watched(self.since(progress.began, now));
         let continued = self.since(progress.stored_at.max(progress.began), now);
@@ -88,8 +94,9 @@ impl Sightings {
     }
 }
 
-/// How soon to store progress again, after `age` of watching. A client that lives for a moment, or
-/// is killed, then leaves most of what it has watched to the next.
+/// How long to wait before storing watched time on the node again, after watching for `age`. The
+/// pause starts short, so that a client that soon exits or is killed leaves most of its count to
+/// the next.
 pub(crate) fn between_credits(age: Duration, longest: Duration) -> Duration {
     (age / 8).clamp(Duration::from_millis(25), longest)
 }

@@ -7,26 +7,29 @@ use super::survey::{Standing, Survey};
 use crate::proto::clock;
 use std::time::Duration;
 
-/// A write to one node. The node skips it if it has changed since the reading that it rests on.
+/// A write to one node. The node skips it if its own state has changed since the reading from which
+/// the write was planned.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Change {
-    /// Converts it from the earlier stored format; with `force`, even if clients of that use it.
+    /// Converts the node from stored format 1; with `force`, even while clients of that format use
+    /// it.
     Convert {
         force: bool,
     },
-    /// Gives it a new incarnation in place of this one.
+    /// Gives the node a new incarnation in place of this one, or with `None` its first.
     Replace(Option<u64>),
     Store(Box<Store>),
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Store {
-    /// The incarnation to replace first, by `incarnation`.
+    /// If set, the node first replaces this incarnation with `incarnation`.
     pub(crate) replaces: Option<u64>,
     pub(crate) incarnation: u64,
     pub(crate) revision: u64,
     pub(crate) membership: Membership,
-    /// The next stage, with its seat and the count of its epoch.
+    /// The stage that the node moves to, its seat, and the `Epoch::count` under which it has that
+    /// seat.
     pub(crate) advance: Option<(Stage, u64, u64)>,
     pub(crate) floor: u64,
 }
@@ -35,26 +38,27 @@ pub(crate) struct Store {
 pub(crate) enum Chore {
     /// All nodes are blank, and no lease that they may have forgotten can be running.
     Init,
-    /// Add this to what the client knows, from where it spreads to the members.
+    /// Merge this into the membership that the client knows. Later chores write it to the members.
     Learn(Box<Membership>),
-    /// By the index of the address.
+    /// Make these changes. Each comes with the index of its node in the client's list.
     Write(Vec<(usize, Change)>),
     /// These incarnations have sat out their quarantines. Read all nodes, and call [`floors`].
     Floor(Vec<u64>),
 }
 
-/// The client's part in the decisions.
+/// The client's settings and needs, as far as the chores depend on them.
 #[derive(Clone, Copy)]
 pub(crate) struct Policy {
     pub(crate) max_ttl: Duration,
     /// The longest lease that a caller is waiting to take or renew.
     pub(crate) wanted_lease: Duration,
-    /// How long blank nodes wait without `init`, or `None` for ever.
+    /// How long blank nodes wait before they start a set without `init`, or `None` for ever.
     pub(crate) blank_wait: Option<Duration>,
 }
 
 impl Policy {
-    /// How long a node sits out, from when it got its seat or, if it is blank, its incarnation.
+    /// The length of a node's quarantine, or `None` if only `init` can end it. It counts from when
+    /// the node got its seat or, while no set is `known`, its incarnation.
     pub(crate) fn quarantine(
         &self,
         reading: &Reading,
@@ -62,7 +66,8 @@ impl Policy {
     ) -> Option<Duration> {
         let length = match known {
             Some(known) => known.longest_lease(),
-            // Nodes with tokens and no membership were converted, and so were in service.
+            // A node with tokens and no membership was converted from stored format 1, so leases
+            // that it granted may still be running.
             None if reading.next_token > 0 => self.max_ttl,
             None => self.blank_wait?,
         };
@@ -102,7 +107,8 @@ pub(crate) fn next(survey: &Survey, policy: &Policy) -> Option<Chore> {
                 continue;
             }
             (Standing::Returning(_), Stage::Seated | Stage::Serving, _) => {
-                // Another server has had its seat meanwhile, so it has missed grants.
+                // Another server has had this node's seat meanwhile, so this node has missed grants
+                // and must return as a new incarnation.
                 writes.push((index, Change::Replace(Some(reading.incarnation))));
                 continue;
             }
@@ -119,7 +125,8 @@ pub(crate) fn next(survey: &Survey, policy: &Policy) -> Option<Chore> {
                     due.push(reading.incarnation);
                 }
             }
-            // A node that was removed is told so. Any other is left alone.
+            // A node that was removed gets the new membership, and so learns of its removal. Nodes
+            // that were never of this set are left alone.
             _ if reading.set() == Some(known.set) => {}
             _ => continue,
         }
@@ -161,8 +168,9 @@ pub(crate) fn are_blank(survey: &Survey) -> bool {
     blank.count() == survey.nodes.len()
 }
 
-/// The set that these nodes would make. Its floor is above all tokens that they know of, and no
-/// lower than their median clock, which is above those that they have forgotten if it is right.
+/// The membership of a new set made of these nodes. Its floor is above all tokens that they know
+/// of. It is also no lower than their median clock (capped at `latest_time`): tokens follow the
+/// clocks, so a clock that is right is above the tokens that the nodes have forgotten.
 pub(crate) fn new_set(survey: &Survey, max_ttl: Duration, latest_time: u64) -> Membership {
     let readings =
         || survey.nodes.iter().filter_map(|it| Some((it.reading.as_ref()?, &it.address)));
@@ -176,36 +184,42 @@ fn least_token<'a>(readings: impl Iterator<Item = &'a Reading> + Clone, latest_t
     readings.map(|it| it.next_token).fold(time.min(latest_time), u64::max)
 }
 
-/// The stage at which the holder of a seat's present epoch may take it, if it may yet.
+/// The stage to which the incarnation that is meant for `seat` may move now, or `None` if it must
+/// wait. `count` is how many incarnations have had the seat before.
 fn may_sit(survey: &Survey, known: &Membership, seat: u64, count: u64) -> Option<Stage> {
     let members = &known.roster.members;
     let shows = |reading: &Reading| reading.membership.as_deref() == Some(known);
     if count == 0 {
-        // A new seat has forgotten nothing. But until all of a new set have stored it, a racing
-        // `init` with a restart in between could make a second set of the others.
+        // A new seat has forgotten nothing, so it needs no quarantine. But no node of a new set may
+        // serve until all have stored the set. Otherwise two racing `init`s, with a restart in
+        // between, could make two sets.
         let mut ours = survey.answers().filter(|(_, reading, _)| reading.set() == Some(known.set));
         let is_first = |it: &Reading| members.iter().any(|member| member.first == it.incarnation);
         let stored = ours.clone().filter(|(_, reading, _)| is_first(reading)).count();
         let has_begun = ours.any(|(_, reading, _)| reading.voter().is_some());
         return (has_begun || stored == members.len()).then_some(Stage::Serving);
     }
-    // Every quorum that has the seat's former server has one of these too, which then disowns it.
+    // A quorum of the other members must have stored that the seat has changed hands. Any quorum
+    // that includes the seat's former server then includes one of them, whose reply makes the
+    // client drop that server's vote.
     let others = survey.acknowledged(members, known).into_iter().filter(|other| *other != seat);
     let is_known = others.count() >= known.roster.quorum().needed()
         || all_seats(survey, |_, reading| shows(reading));
     is_known.then_some(Stage::Seated)
 }
 
-/// Whether every seat has an address that passes `test`. That is the way back for a set whose
-/// majority has lost its data, and the only rule that trusts an address to name one server. It
-/// waits for all other addresses too, since one of them may know a later roster.
+/// Whether every seat has an address that passes `test`. This is how a set recovers when a majority
+/// has lost its data, and it is the only rule that trusts an address to name one server. All the
+/// other listed addresses must answer too, since one may know a later list of members.
 fn all_seats(survey: &Survey, test: impl Fn(usize, &Reading) -> bool) -> bool {
     let Some(known @ Membership { roster, .. }) = &survey.known else { return false };
     let passes = |member: &Member| {
         survey.answers().any(|(index, it, at)| at.seat() == Some(member.seat) && test(index, it))
     };
-    // Until a removal is settled, the member that it has removed may be the only one to know a token.
-    // That one gets no seat back after a restart, and if it is blank it has nothing to tell.
+    // Until `reconfigure` has finished removing a member, that member may be the only one to know
+    // some token, so it must be read too. It gets no seat back after a restart, so it is recognised
+    // by the seat that it had. If it is blank it has nothing to tell, and is recognised by its
+    // address.
     let has_told = |member: &Member| {
         survey.answers().any(|(index, it, _)| match it.set() {
             Some(set) => {
@@ -221,7 +235,8 @@ fn all_seats(survey: &Survey, test: impl Fn(usize, &Reading) -> bool) -> bool {
         && !survey.standings.contains(&Standing::Silent)
 }
 
-/// Whether the nodes in the bit mask `read` know of every token that this seat has helped to make.
+/// Whether the nodes in the bit mask `read` know, between them, of every token that `seat` has
+/// voted for. That takes a quorum of other serving members, or else all members.
 pub(crate) fn has_witnesses(survey: &Survey, seat: u64, read: u64) -> bool {
     let was_read = |index: usize| read & 1 << index != 0;
     let serves = |standing| matches!(standing, Standing::Serving(other) if other != seat);
@@ -230,7 +245,8 @@ pub(crate) fn has_witnesses(survey: &Survey, seat: u64, read: u64) -> bool {
         || all_seats(survey, |index, _| was_read(index))
 }
 
-/// The floors for the incarnations that were `due` before the nodes in the mask `read` were read.
+/// The writes that give each incarnation in `due` its floor, and let it serve. The nodes in the bit
+/// mask `read` must have been read after those quarantines ended, or a token could be missed.
 pub(crate) fn floors(
     survey: &Survey,
     due: &[u64],

@@ -8,12 +8,15 @@ use std::time::Duration;
 /// How far a node is on its way to a vote. Within one incarnation it only moves forward.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stage {
-    /// It has the stored format of an earlier release, whose clients may still be `in_use` of it.
+    /// It has stored format 1. `in_use` says that clients of that format are still registered on
+    /// it.
     Outdated {
         in_use: bool,
     },
-    /// It needs a new incarnation, which a client that only looks does not give.
+    /// It is blank or has restarted, and has no new incarnation yet. A read-only client gives it
+    /// none.
     Untouched,
+    /// It has an incarnation, but no seat yet.
     Unseated,
     /// It has a seat, and is in quarantine.
     Seated,
@@ -28,14 +31,16 @@ pub(crate) struct Reading {
     /// Counts the changes of `membership` and `stage`.
     pub(crate) revision: u64,
     pub(crate) membership: Option<Arc<Membership>>,
-    /// Its seat and the count of its epoch. While it is unseated, those of an earlier incarnation.
+    /// Its seat, and the `Epoch::count` under which it got it. While the node is unseated, these
+    /// are left over from an earlier incarnation.
     pub(crate) seat: Option<(u64, u64)>,
     /// Its clock, in microseconds since the epoch.
     pub(crate) time: u64,
     /// Above all tokens that it knows of, or 0 if it knows of none.
     pub(crate) next_token: u64,
-    /// How much of its quarantine has been watched, and the longest that a client has asked for.
+    /// How much of its quarantine clients have watched.
     pub(crate) watched: Duration,
+    /// The longest quarantine that a client has asked for, to cover its own `max_ttl`.
     pub(crate) announced: Duration,
 }
 
@@ -59,7 +64,7 @@ impl Reading {
         self.membership.as_ref().map(|it| it.set)
     }
 
-    /// As whom it has its seat, if it has one.
+    /// The identity under which the node votes, if it has a seat.
     pub(crate) fn voter(&self) -> Option<Voter> {
         let (membership, (seat, count)) = (self.membership.as_ref()?, self.seat?);
         matches!(self.stage, Stage::Seated | Stage::Serving).then_some(Voter {
@@ -71,7 +76,7 @@ impl Reading {
     }
 }
 
-/// Who gave a vote, and under which version of the roster.
+/// Who gave a vote, and under which version of the list of members.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Voter {
     pub(crate) set: u64,
@@ -80,7 +85,7 @@ pub(crate) struct Voter {
     pub(crate) epoch: Epoch,
 }
 
-/// The voters that count, by all that a client knows.
+/// The voters whose votes count, by the latest membership that the client knows.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Electorate {
     voters: Vec<Voter>,
@@ -100,8 +105,8 @@ impl Electorate {
         Self { voters: voters.collect(), quorum: known.roster.quorum() }
     }
 
-    /// A member that lags by a version does not count, since it may allow longer leases than a
-    /// quarantine now lasts.
+    /// Whether this voter's vote counts. That of a member with an older version of the list does
+    /// not, since such a member may grant leases that outlast the present quarantine.
     pub(crate) fn admits(&self, voter: &Voter) -> bool {
         self.voters.contains(voter)
     }

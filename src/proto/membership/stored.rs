@@ -14,7 +14,8 @@ pub(crate) struct Member {
     pub(crate) seat: u64,
     /// The incarnation that the seat was made for.
     pub(crate) first: u64,
-    /// As whoever made the seat spelt it. Nobody connects to it.
+    /// The address as the client that made the seat spelt it. It is shown to operators and compared
+    /// with a client's own addresses, but never connected to.
     pub(crate) address: String,
 }
 
@@ -23,12 +24,12 @@ pub(crate) struct Member {
 pub(crate) struct Roster {
     pub(crate) version: u64,
     pub(crate) members: Vec<Member>,
-    /// Those of the version before.
+    /// The members of the version before.
     pub(crate) former: Vec<Member>,
     pub(crate) max_ttl: Duration,
 }
 
-/// Who has a seat. Of two, the higher has superseded the other.
+/// Which incarnation has a seat. Of two epochs of one seat, the higher has superseded the other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Epoch {
     /// How many incarnations have had the seat before.
@@ -36,7 +37,7 @@ pub(crate) struct Epoch {
     pub(crate) incarnation: u64,
 }
 
-/// The next roster, as a `reconfigure` with this ballot would have it.
+/// The next roster, as the `reconfigure` with this Paxos ballot proposes it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Proposal {
     pub(crate) ballot: u64,
@@ -47,11 +48,13 @@ pub(crate) struct Proposal {
 pub(crate) struct Membership {
     pub(crate) set: u64,
     pub(crate) roster: Roster,
-    /// For the seats that have changed hands.
+    /// By seat, for the seats that have changed hands. Any other still belongs to `Member::first`.
     pub(crate) epochs: BTreeMap<u64, Epoch>,
-    /// The longest lease under each version that may still have some.
+    /// By roster version: the longest lease allowed under it. A version stays here while leases
+    /// granted under it may still be running.
     pub(crate) limits: BTreeMap<u64, Duration>,
-    /// No lease and no token of an earlier version matters any more.
+    /// The latest roster version whose change is complete: leases granted under earlier versions
+    /// have ended or been renewed, and `floor` covers their tokens.
     pub(crate) settled: u64,
     /// The highest ballot that a `reconfigure` has announced.
     pub(crate) promised: u64,
@@ -60,7 +63,8 @@ pub(crate) struct Membership {
     pub(crate) floor: u64,
 }
 
-/// The seats of the first roster are below this, and each later one is this plus its version.
+/// The seats of the first roster are numbered below this. A seat that is added later gets this
+/// number plus the version of the roster that adds it.
 const FIRST_SEATS: u64 = 64;
 
 impl Roster {

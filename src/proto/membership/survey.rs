@@ -8,27 +8,29 @@ use std::collections::BTreeMap;
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Listed {
     pub(crate) address: String,
-    /// What it has last said, unless it has failed since.
+    /// The node's latest state, or `None` if it has not answered yet or has failed since.
     pub(crate) reading: Option<Reading>,
     /// Its first connection has neither answered nor failed yet.
     pub(crate) is_untried: bool,
-    /// The earlier address that leads to the same server.
+    /// The index of another address that leads to the same server, and has that server's vote.
     pub(crate) twin_of: Option<usize>,
     /// The set and the seat that this client has last seen there.
     pub(crate) seen: Option<(u64, u64)>,
 }
 
+/// What an address is to the set that the client uses. A `u64` in a variant is a seat.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Standing {
     Silent,
+    /// It leads to the same server as the address with this index.
     Twin(usize),
-    /// No set is known, and it is of none.
+    /// The client knows no set, and this node belongs to none.
     Blank,
-    /// It is of a set that the client has not adopted.
+    /// It belongs to a set other than the one that the client uses.
     Stranger,
     /// It is blank or was removed, and no seat is meant for it.
     Outsider,
-    /// This seat is meant for it, and it does not have it.
+    /// This seat is meant for the node, which has yet to be given it.
     Returning(u64),
     Quarantined(u64),
     Serving(u64),
@@ -36,7 +38,8 @@ pub(crate) enum Standing {
 
 #[derive(Clone, Debug, Default)]
 pub(crate) struct Survey {
-    /// All that the client knows of the set that it has adopted.
+    /// The set that the client uses, merged from all copies of its membership that the client has
+    /// seen.
     pub(crate) known: Option<Membership>,
     pub(crate) nodes: Vec<Listed>,
     pub(crate) standings: Vec<Standing>,
@@ -45,7 +48,7 @@ pub(crate) struct Survey {
 }
 
 impl Listed {
-    /// Its reading, counted once for each server.
+    /// The address's reading, or `None` for a twin, so that each server counts once.
     fn own(&self) -> Option<&Reading> {
         self.reading.as_ref().filter(|_| self.twin_of.is_none())
     }
@@ -91,7 +94,8 @@ impl Survey {
         self.standings.get(index)?.seat().or_else(expected)
     }
 
-    /// The members that no address is known to lead to, and how many addresses may yet turn out to.
+    /// The members that no listed address is known to lead to, and the number of silent addresses
+    /// that may yet turn out to lead to them.
     pub(crate) fn unlisted(&self) -> (Vec<&Member>, usize) {
         let seats: Vec<_> = (0..self.nodes.len()).map(|index| self.seat_at(index)).collect();
         let members = self.known.iter().flat_map(|known| &known.roster.members);
@@ -117,8 +121,9 @@ impl Survey {
     }
 }
 
-/// The set to use, and whether another has as good a claim. The first reply is not enough, since it
-/// may come from a stranger that is a set of one.
+/// The id of the set to use, and whether another set has as good a claim. `present` is the set used
+/// so far. The first reply is not enough to choose, since a mistyped address may lead to a server
+/// that is a set of one.
 fn adopt(
     present: Option<u64>,
     sets: &BTreeMap<u64, Membership>,
@@ -140,14 +145,16 @@ fn adopt(
     if majority.is_some() || nodes.iter().any(|node| node.is_untried) {
         return (majority, two_work);
     }
-    // All have answered or failed. A set is as likely as the addresses that it accounts for.
+    // All have answered or failed, and no set has a majority of the addresses. Rank the sets by how
+    // many addresses each explains: those that show it, and silent or blank ones where it has a
+    // member.
     let accounts_for = |it: &Membership| {
         let is_mute = |node: &&Listed| node.reading.as_ref().is_none_or(|it| it.set().is_none());
         let expected = nodes.iter().filter(is_mute).filter(|node| node.expected(it).is_some());
         of(it.set).count() + expected.count()
     };
-    // A silent address that no set explains may be of the set that is meant, whose other members
-    // are silent too or have just restarted.
+    // A silent address that no set explains may belong to the set that the user means, whose other
+    // members are silent too or have just restarted. A set must then explain half the addresses.
     let all_are_explained =
         silent().all(|node| sets.values().any(|it| node.expected(it).is_some()));
     let mut ranked: Vec<_> = (sets.values().filter(|it| of(it.set).count() > 0))
@@ -169,7 +176,8 @@ fn standings(known: Option<&Membership>, nodes: &[Listed]) -> Vec<Standing> {
     let present = |reading: &Reading, known: &Membership| {
         known.roster.members.iter().find(|member| is_of(reading, known, member)).cloned()
     };
-    // A seat whose holder answers is offered to nobody else, and any other to one address.
+    // A seat whose holder answers is offered to no other node. Any other seat is offered to one
+    // address at most.
     let readings = nodes.iter().filter_map(Listed::own);
     let mut taken: Vec<_> = readings.filter_map(|it| Some(present(it, known?)?.seat)).collect();
     let standing = |node: &Listed| {
@@ -188,7 +196,8 @@ fn standings(known: Option<&Membership>, nodes: &[Listed]) -> Vec<Standing> {
                 _ => Standing::Returning(member.seat),
             };
         }
-        // Offering "the seat that is left" would let a mistyped list evict a live member.
+        // A node is offered only the seat that it had, or the one expected at its address. Offering
+        // it whichever seat is left over would let a mistyped list evict a live member.
         let had = |member: &&Member| reading.seat.is_some_and(|(seat, _)| seat == member.seat);
         match known.roster.members.iter().find(had).or_else(|| node.expected(known)) {
             Some(member) if !taken.contains(&member.seat) => {

@@ -6,19 +6,22 @@ use crate::proto::quorum::{Quorum, Vote, leading_holder, rival_set, set_of};
 use std::sync::Arc;
 use std::time::Duration;
 
-/// A waiter with so many ahead of it is in no hurry.
+/// A waiter with this many ahead of it is far from its turn, and polls less often.
 const FAR: u64 = 16;
 
-/// Why one node refused a take.
+/// Why one node refused a take (a request for a lock). The *obstacle* is the holder, waiter or
+/// foreign key that was in the way.
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Refusal {
     /// A hash of the holder, or of the waiter that comes first.
     pub(crate) holder: u64,
     /// When the obstacle lapses unless it is renewed, if it ever does.
     pub(crate) lapses_in: Option<Duration>,
-    /// Nobody is likely to renew it: the node's clock takes it for dead, or it is a minimum hold.
+    /// Nobody is likely to renew the obstacle: its lease is over by the node's clock, or it is a
+    /// minimum hold.
     pub(crate) is_lapsing: bool,
-    /// The lease is over by the node's clock, and only this client's youth keeps it from saying so.
+    /// The lease looks over, but has not been ended by watched time yet: either this client has not
+    /// run for a whole lease, or it has watched enough and is only now telling the node.
     pub(crate) is_unwatched: bool,
     /// Whether the obstacle is a redfence client, which wakes the next waiter.
     pub(crate) wakes: bool,
@@ -47,21 +50,24 @@ pub(crate) struct Busy {
     pub(crate) split: bool,
     /// So many nodes refused that the silent ones could not have made a quorum.
     pub(crate) is_blocked: bool,
-    /// The first quorum to answer did not decide the round.
+    /// The first quorum to answer did not decide the round, so the attempt waited for more nodes.
     pub(super) needed_grace: bool,
-    /// So many nodes have this many waiters ahead that the others make no quorum.
+    /// How many waiters are ahead, rounded down to 0, 1 or `FAR`. A count applies if so many nodes
+    /// report it that the others make no quorum.
     pub(super) ahead: u64,
     /// Every node has answered or failed.
     pub(super) complete: bool,
-    /// The holder that most nodes named, and who that is in words.
+    /// The `Refusal::holder` that most nodes named.
     pub(super) rival: Option<u64>,
+    /// That holder in words, for error messages.
     pub(crate) holder: Option<Arc<dyn Describe>>,
     /// When a quorum will be free if nobody renews.
     pub(crate) lapses_in: Option<Duration>,
-    /// Whether a quorum is free but for obstacles that are lapsing, or that are unwatched.
+    /// Whether a quorum has granted, or refused with `Refusal::is_lapsing`.
     pub(super) is_lapsing: bool,
+    /// Whether a quorum has granted, or refused with `Refusal::is_unwatched`.
     pub(crate) is_unwatched: bool,
-    /// Whether the rivals are of the kind that wakes waiters.
+    /// Whether every obstacle is a redfence client, whose release wakes the next waiter.
     pub(super) wakes: bool,
     /// When the attempt was answered, and how long that took.
     pub(crate) ended: Moment,
@@ -113,7 +119,8 @@ impl Busy {
         }
     }
 
-    /// Has a try repeat this attempt for as long as it would any split vote.
+    /// Makes this count as a split vote that cannot be put down to a lasting holder, so that a
+    /// caller who does not wait still retries it the full number of times.
     pub(crate) fn take_for_a_split(&mut self) {
         (self.split, self.complete) = (true, false);
     }
@@ -135,7 +142,8 @@ impl Busy {
         !self.split || self.ahead > 0
     }
 
-    /// Whether no wait can end, unless somebody deletes the key.
+    /// Whether the obstacle is a key that redfence did not write and that never expires. No wait
+    /// can then end, unless somebody deletes that key.
     pub(crate) fn is_for_ever(&self) -> bool {
         !self.wakes && !self.split && self.lapses_in.is_none() && self.rival.is_some()
     }
