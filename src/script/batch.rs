@@ -24,13 +24,14 @@ static SCRIPT: Source = Source::new(join_modules!(
     "batch", "record", "holds", "group", "queue", "refusals", "takes", "renewals", "operator"
 ));
 
-/// Writes a call with no ops. If `loaded`, it succeeds only if the node has the script, and
-/// otherwise it gives the node the script.
+/// Writes a call with no ops. With `loaded` it is an `EVALSHA`, which tests whether the node has
+/// the script. Without, it is an `EVAL`, which gives the node the script.
 pub(crate) fn write_empty(out: &mut Vec<u8>, namespace: &Namespace, loaded: bool) {
     Packer::default().write(out, &[] as &[Op], namespace, (0, 0), loaded, Moment::default());
 }
 
-/// What the ops of a group have in common.
+/// What a group of consecutive ops has in common, which is sent once for all of them. `width` is
+/// the number of arguments of each op, and `keep` the milliseconds left of a minimum hold.
 #[derive(Clone, PartialEq)]
 struct Terms {
     verb: &'static str,
@@ -51,7 +52,7 @@ pub(crate) struct Packer {
     head: Args,
     slots: Args,
     groups: Args,
-    /// The arguments of the latest ops with the same terms, and of the op in hand.
+    /// The arguments of the group that is being built, and of the op that is being added to it.
     group: Args,
     op: Args,
 }
@@ -78,7 +79,8 @@ impl Packer {
                 self.queues.push(name.queue.as_bytes());
                 optional(&mut self.slots, Some(name.slot).filter(|_| makes_token));
             }
-            // Counted from now, as the op may have waited for its node.
+            // What is left of the minimum hold is counted now, as the op may have waited to be
+            // sent.
             let kept = op.ownership().map(|it| it.kept_until() - now).unwrap_or_default();
             let terms = Terms {
                 verb,
@@ -158,7 +160,7 @@ fn arguments(op: &Op, namespace: &Namespace, args: &mut Args) -> Option<&'static
             let leader = ownership.leader.get();
             let (verb, token) = match (*how, leader) {
                 (Renewing::Plain, None) => return Some("renew"),
-                // A node whose take came late has no value yet.
+                // A leader's renewals carry its value, since a node that granted late lacks it.
                 (Renewing::Plain, Some(leader)) => ("confirm", leader.token.into()),
                 (Renewing::Confirm(token), _) => ("confirm", token),
                 (Renewing::Repair(token), _) => ("repair", token),

@@ -17,7 +17,8 @@ const NO_COMMAND: [&str; 6] = [
     "not allowed",
     "disabled",
 ];
-/// The codes of a server that takes no writes for now. Its errors use some of the same words.
+/// The error codes of a server that takes no writes for now. Such an error can contain a phrase
+/// from `NO_COMMAND`, although the command exists.
 const NO_WRITES: [&str; 3] = ["OOM", "MISCONF", "READONLY"];
 /// How servers and proxies that fail a whole script for an undeclared key word it, in lower case.
 const UNDECLARED: [&str; 3] = ["declared", "keys array", "non local key"];
@@ -33,8 +34,9 @@ pub(crate) fn is_withheld(error: &str) -> bool {
     resp::is_denial(error) || lacks && !NO_WRITES.iter().any(|code| error.contains(code))
 }
 
-/// Reads the replies to that script and to an `EVALSHA`. An error means that no script can run.
-/// Otherwise it returns what is wrong for a client that writes, if anything.
+/// Reads the replies to `lua/commands.lua` and to an `EVALSHA`. `Err` means that the node cannot
+/// run redfence's scripts at all. `Ok(Some(_))` names missing commands, which matter only to a
+/// client that writes.
 pub(crate) fn read(
     eval: &Value,
     evalsha: &Value,
@@ -46,7 +48,7 @@ pub(crate) fn read(
              connect to the server without its proxy",
         )
     };
-    // An ACL that denies the keys is told in its own words.
+    // An ACL that denies a key is not a missing command, and is reported in the server's own words.
     let lacks = |error: &str| {
         is_withheld(error) && !error.contains("to access") && !error.contains("key access")
     };

@@ -10,7 +10,8 @@ use redis::Value;
 
 static SCRIPT: Source = Source::new(include_str!("lua/convert.lua"));
 
-/// Without `force` it only looks. With `Some(false)` it leaves a node alone that old clients use.
+/// Writes the call. If `force` is `None` the script only reports the node's state. `Some(false)`
+/// converts the node unless clients of format 1 use it, and `Some(true)` converts it regardless.
 pub(crate) fn write(
     out: &mut Vec<u8>,
     namespace: &Namespace,

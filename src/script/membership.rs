@@ -1,4 +1,4 @@
-//! The membership as text. The nodes only store it. docs/format.md has its lines.
+//! The membership as text, which the nodes store but never parse. docs/format.md describes it.
 
 use super::namespace::NOT_IN_A_WORD;
 use super::source::{from_hex, hex, millis};
@@ -35,7 +35,8 @@ pub(super) fn encode(membership: &Membership) -> String {
 }
 
 pub(super) fn decode(text: &str) -> Option<Membership> {
-    // No count gets near this, so none overflows.
+    // No real number gets near 2^60, and refusing larger ones keeps later additions from
+    // overflowing.
     let number = |word: &str| word.parse::<u64>().ok().filter(|it| *it < 1 << 60);
     let span = |word| number(word).map(Duration::from_millis).filter(|it| *it <= LONGEST_MAX_TTL);
     let roster = |version, max_ttl| {

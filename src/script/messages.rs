@@ -10,13 +10,14 @@ use redis::Value;
 use std::time::Duration;
 
 pub(crate) enum Message {
-    /// For the take with this owner id. Without a grant, its waiter should poll.
+    /// A wake-up or a grant for the waiting request with this owner id. Without a grant, the waiter
+    /// should poll.
     Late(u128, Option<LateGrant>),
     /// For the election with this name.
     Heartbeat(String, Heartbeat),
 }
 
-/// A release's grant of a take that stood in the queue.
+/// The grant of a standing take, which the node made when the previous holder released.
 pub(crate) struct LateGrant {
     pub(crate) incarnation: u64,
     pub(crate) revision: u64,
@@ -24,8 +25,8 @@ pub(crate) struct LateGrant {
     permit: Option<u64>,
 }
 
-/// A node's word that the leader with this token has this long left. Any other token than the
-/// known leader's, such as the default of 0, means that there may be news.
+/// A node's message that the leader with this token has this much of its lease left. Any token but
+/// the known leader's, such as the default of 0, means that the leader may have changed.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Heartbeat {
     pub(crate) token: u64,
@@ -33,7 +34,7 @@ pub(crate) struct Heartbeat {
 }
 
 impl LateGrant {
-    /// The answer to a take in this mode.
+    /// The grant as the answer to a request in this mode, or `None` if it does not fit the mode.
     pub(crate) fn answer(&self, mode: Mode) -> Option<Answer> {
         let permits = if let Mode::Permits(count) = mode { Some(count) } else { None };
         reply::grant(&self.offer, self.permit, permits)

@@ -8,7 +8,8 @@ use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
 
 /// How many of an owner id's 128 bits count its client's attempts. The rest are the client's id.
 const COUNTER_BITS: u32 = 48;
-/// What Redis allows in the name of a connection, and what is one word of a record.
+/// The characters to percent-encode, so that a text is one word of a record and a valid connection
+/// name.
 pub(super) const NOT_IN_A_WORD: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
 
 pub(crate) struct Namespace {
@@ -18,9 +19,10 @@ pub(crate) struct Namespace {
     pub(super) wake_channel: String,
     /// The client's id, as 20 hex digits.
     pub(super) client: String,
-    /// The same, above a counter of zero.
+    /// The client's first owner id: the client's id in the high bits, and a counter of zero.
     first_owner: u128,
-    /// What the client's record says of it. What is not shared is empty.
+    /// What the client's record on the nodes tells operators. Each is empty if it is unset or not
+    /// shared.
     pub(super) host: String,
     pub(super) pid: String,
     pub(super) label: String,
@@ -69,7 +71,8 @@ impl Namespace {
         self.key(&format!("wake:leader:{database}:{name}"))
     }
 
-    /// The lock on the one name that has this key.
+    /// The exclusive lock on the name that has this key, or `None` if the key lacks this client's
+    /// prefix.
     pub(super) fn spec_of(&self, key: &str) -> Option<LockSpec> {
         Some(LockSpec::reserved(&self.prefix, key.strip_prefix(&self.prefix)?))
     }

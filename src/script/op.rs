@@ -14,7 +14,7 @@ use std::time::Duration;
 
 #[derive(Clone, Debug)]
 pub(crate) enum Op {
-    /// Sets the keys, if they are free and nobody waits ahead.
+    /// Asks for the lock. The node grants it if all its names are free and nobody waits ahead.
     Take {
         ownership: Arc<Ownership>,
         ttl: Duration,
@@ -25,8 +25,9 @@ pub(crate) enum Op {
         /// Without one, the take yields to every waiter.
         waits: Option<(QueueEntry, Duration)>,
     },
-    /// Takes over the keys of the ownership's former id. With a proposal it makes a new token, and
-    /// is answered as a take is. It must run at most once on a node, so it is never sent again.
+    /// Moves the lock from `ownership.former` to this owner. With a proposal it makes a new token,
+    /// and is answered as a take is. It must run at most once on a node, so it is never sent again
+    /// if it may have run.
     Transfer {
         ownership: Arc<Ownership>,
         ttl: Duration,
@@ -40,13 +41,16 @@ pub(crate) enum Op {
     /// Ends the hold, where it is this owner's, and lets the next waiter in.
     Release {
         ownership: Arc<Ownership>,
-        /// An entry to move in the same step.
+        /// A waiter's queue entry, to put back or remove in the same step.
         entry: Option<QueueEntry>,
-        /// The keys go back to the hand-off that this owner has failed to adopt.
+        /// Instead of freeing the lock, gives it back to the hand-off that this owner failed to
+        /// adopt.
         undoes: bool,
-        /// From when on a node that is out need not be told, since its watchers will end the hold.
+        /// After this moment the release is dropped if the node is unreachable. The lease is over
+        /// by then, so other clients will end the hold by watched time.
         expires: Moment,
     },
+    /// Puts a waiter's entry into the node's queue, or removes it.
     Requeue {
         spec: Arc<LockSpec>,
         entry: QueueEntry,
@@ -66,7 +70,8 @@ pub(crate) enum Renewing {
     Repair(u64),
 }
 
-/// A client's word that it has watched so much of another's lease.
+/// A client's report that it has watched so much of another owner's lease, which began at the tick
+/// `began`. The node ends the hold if that is the whole lease, and otherwise stores the progress.
 #[derive(Clone, Debug)]
 pub(crate) struct Credit {
     pub(crate) spec: Arc<LockSpec>,
@@ -133,16 +138,17 @@ pub(crate) enum Answer {
     Failed(NodeError),
     /// A grant, with its offer.
     Granted(u64),
-    /// A grant of one of a semaphore's permits. It is no vote, until it is known which is meant.
+    /// A grant of one of a semaphore's permits. Nodes may grant different ones, so it is no vote
+    /// until the attempt has settled on a permit.
     Permit {
         number: u16,
         offer: u64,
     },
-    /// With a hold that is in the way, if the node has named one.
+    /// A refusal, with the hold that is in the way if the node has named one.
     Refused(Box<(Refusal, Option<Arc<StoredHold>>)>),
     /// The op took effect; for a renewal, the keys are this owner's.
     Done,
-    /// Nobody has the key.
+    /// Nobody has the key. Probes and barriers also use it for a node that they did not ask.
     Free,
     /// Somebody else has the key.
     Other,

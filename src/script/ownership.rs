@@ -6,8 +6,9 @@ use crate::token::FencingToken;
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, OnceLock};
 
-/// The digit of an owner id at which its client's counter begins, and what that is in a hand-off's
-/// id. No counter gets that far, so no text can pass a holder's own id off as a hand-off.
+/// A hand-off's id has this digit at this index of its text. In an ordinary owner id that is the
+/// first digit of the client's counter, which never gets so high. So a forged hand-off cannot name
+/// a live holder's id.
 const HANDOFF_DIGIT: (usize, u8) = (23, b'e');
 
 /// A leader's token and value.
@@ -26,19 +27,20 @@ pub(crate) struct Ownership {
     pub(crate) number: u128,
     /// The id whose keys it takes over, in a transfer.
     pub(crate) former: OnceLock<Arc<Self>>,
-    /// The attempt, and each hold that came of it. Readers who arrive together share one attempt.
+    /// How many still use this id: the attempt, and each hold that came of it. There can be several
+    /// holds, since readers who arrive together share one attempt.
     users: AtomicU32,
     /// The nodes that may have the keys, as a bit mask: the take was sent there, and not refused.
     reached: AtomicU64,
-    /// Those that were sent a repair, which may set the keys although the take before it is refused.
+    /// The nodes that were sent a repair, which can set the keys even where the take was refused.
     repaired: AtomicU64,
-    /// Those that are known to have granted the take.
+    /// The nodes that are known to have granted the take.
     granted: AtomicU64,
     /// The latest end of a minimum hold among its holds, in microseconds, or 0.
     kept_until: AtomicU64,
     /// The number of a semaphore's permit, once it is won.
     pub(crate) permit: OnceLock<u16>,
-    /// What a candidate shows, once it has won.
+    /// The token and value that observers see, once this owner has won an election.
     pub(crate) leader: OnceLock<Box<Leadership>>,
 }
 
@@ -80,7 +82,7 @@ impl Ownership {
         Self { reached: u64::MAX.into(), ..Self::new(spec, number) }
     }
 
-    /// The hand-off of which this id is an adopter's.
+    /// The hand-off that this owner adopts, if it adopts one.
     pub(crate) fn adopted(&self) -> Option<&Arc<Self>> {
         self.former.get().filter(|former| is_handoff_id(former.id()))
     }
@@ -102,12 +104,14 @@ impl Ownership {
         Moment::from_micros(self.kept_until.load(SeqCst))
     }
 
-    /// Only a user may add another.
+    /// Only call this while another user remains, since an id whose count has reached zero is
+    /// released.
     pub(crate) fn add_user(&self) {
         self.users.fetch_add(1, SeqCst);
     }
 
-    /// Returns whether that was the last, who must send the release. Nothing else is sent after it.
+    /// Returns whether this was the last user, which must then send the release. Nothing else is
+    /// sent for this owner afterwards.
     pub(crate) fn remove_user(&self) -> bool {
         self.users.fetch_sub(1, SeqCst) == 1
     }

@@ -34,17 +34,18 @@ pub(crate) struct Fresh<'a> {
 #[derive(Default)]
 pub(crate) struct Request<'a> {
     pub(crate) writes: bool,
-    /// The incarnation to replace, or `None` within for a blank node.
+    /// Replaces the node's incarnation with a fresh one. The inner `None` expects a blank node.
     pub(crate) replace: Option<(Option<u64>, Fresh<'a>)>,
-    /// The incarnation for which the next three are meant.
+    /// `watched`, `announce` and `store` take effect only if the node has this incarnation.
     pub(crate) incarnation: u64,
     /// The tick at which its quarantine began, and how much of that has been watched.
     pub(crate) watched: Option<(u64, Duration)>,
+    /// Makes the quarantine last at least this long.
     pub(crate) announce: Option<Duration>,
     pub(crate) store: Option<&'a Store>,
     /// Stores the client's record: how long ago the client started, and how long the record lasts.
     pub(crate) record: Option<(Duration, Duration)>,
-    /// Offers to sweep, if nobody has for so long.
+    /// Offers to sweep the node for dead holders' records, if no client has for this long.
     pub(crate) sweep: Option<Duration>,
     pub(crate) with_clients: bool,
 }
@@ -56,15 +57,15 @@ pub(crate) enum Found {
 }
 
 pub(crate) struct State {
-    /// A blank node is `Untouched`.
+    /// A blank node has the stage `Untouched`.
     pub(crate) reading: Reading,
-    /// The run of the server in which the incarnation was made.
+    /// What the server's `INFO` showed when the incarnation was made.
     pub(crate) run: Run,
     /// Whether the server forgets its scripts when it restarts.
     pub(crate) forgets_scripts: bool,
     pub(crate) tick: u64,
     pub(crate) quarantine: Progress,
-    /// By the node's clock: since when it has sat out, and since when it has served.
+    /// By the node's clock: how long it has been in quarantine, and how long it has served.
     pub(crate) sat_out: Duration,
     pub(crate) served: Duration,
     pub(crate) write_error: Option<String>,
@@ -118,9 +119,10 @@ pub(crate) fn write(out: &mut Vec<u8>, namespace: &Namespace, request: &Request<
     resp::write(out, &mut [&mut args]);
 }
 
-/// Writes a call of a tiny script that names an incarnation. A server that has restarted, or has been
-/// replaced by its replica, has lost it: that shows a restart where `INFO` does not. The call
-/// `creates` the script, or else fails unless the server has it.
+/// Writes a call of the *sign*: a tiny script whose text names an incarnation. A server that has
+/// restarted, or has been replaced by its replica, no longer has it cached, which shows a restart
+/// where `INFO` does not. If the call `creates` the sign it loads the script. Otherwise it fails
+/// with `NOSCRIPT` unless the server has it.
 pub(crate) fn write_sign(out: &mut Vec<u8>, incarnation: u64, creates: bool) {
     let text = format!("return 'redfence {}'", hex(incarnation));
     match creates {
@@ -172,7 +174,7 @@ impl State {
             let (seat, count) = text.split_once(' ')?;
             Some((seat.parse().ok()?, count.parse().ok()?))
         };
-        // A number that no token can be is left out, or it would spread from node to node.
+        // A number too large for a token is ignored, or floors would spread it from node to node.
         let above_top = number("top").map(|top| top.saturating_add((top > 0).into()));
         let next_token = [above_top, number("floor")]
             .into_iter()

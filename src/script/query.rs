@@ -10,27 +10,28 @@ use redis::Value;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// The fields that one step of a walk reads, which takes a node a millisecond or two.
+/// How many fields of the node's hash one `HSCAN` step reads. That takes a millisecond or two.
 const STEP: u64 = 200;
 
 #[derive(Debug)]
 pub(crate) enum Query {
-    /// With at most so many holders and waiters.
+    /// Reads a name's state, with at most this many holders and this many waiters.
     Inspect(Arc<LockSpec>, u64),
-    /// One step of a walk over the held names. Above 0, `ranks` keeps only so many that are held
-    /// longest, and so many that are wanted most.
+    /// One step of a walk over the held names. If `ranks` is above 0, the step returns only that
+    /// many names that have been held longest, and that many with the longest queues.
     Scan { filter: Arc<NameFilter>, cursor: u64, ranks: u64 },
-    /// On this owner's hold, or on every hold.
+    /// An operator's unlock of this owner's hold, or with `None` of every hold on the name.
     Unlock(Arc<LockSpec>, Unlocking, Option<OwnerId>),
     /// Asks who leads an election.
     Observe(Arc<LockSpec>),
-    /// One step of a walk over the records, for those that look dead or are from up to `old_tick`.
+    /// One step of the sweep for dead holders' records. It finds those whose lease is over by the
+    /// node's clock, and those last renewed at or before `old_tick`.
     Sweep { cursor: u64, old_tick: u64 },
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Unlocking {
-    /// Answers as the others would, and changes nothing.
+    /// A dry run: answers as `End` and `Revoke` would, and changes nothing.
     Look,
     End,
     Revoke,
@@ -39,7 +40,7 @@ pub(crate) enum Unlocking {
 #[derive(Clone, Debug)]
 pub(crate) enum Finding {
     Key(KeyState),
-    /// With the cursor of the next step, or 0 after the last.
+    /// The names that one step found, and the cursor of the next step, or 0 after the last.
     Names(Vec<HeldName>, u64),
     /// The key is held by clients with this other prefix.
     Prefix(String),
@@ -81,7 +82,7 @@ pub(crate) struct StoredWaiter {
 /// The names that begin with some text.
 #[derive(Debug)]
 pub(crate) struct NameFilter {
-    /// Stands for them in errors.
+    /// What an error message shows as the lock's name.
     pub(crate) spec: LockSpec,
     pattern: String,
 }
@@ -109,7 +110,8 @@ impl Query {
         }
     }
 
-    /// A sweep writes only the tick, by which the client can watch what it finds.
+    /// Whether the query needs a call that writes. A sweep changes no record, but only such a call
+    /// returns a tick, which the client needs to watch the leases that it finds.
     pub(super) fn writes(&self) -> bool {
         matches!(self, Self::Unlock(_, Unlocking::End | Unlocking::Revoke, _) | Self::Sweep { .. })
     }
@@ -210,7 +212,8 @@ impl KeyState {
         let time_left = resp::natural(left).map(Duration::from_millis);
         let bare_key =
             value.as_deref().and_then(OwnerId::parse).zip(time_left).filter(|_| holds.is_empty());
-        // A minimum hold that is over stays until the next take.
+        // The record of a minimum hold stays on the node for a while after its end, but holds
+        // nothing.
         let is_over = |it: &StoredHold| it.state == HoldState::Kept && it.time_left.is_zero();
         let stored = holds.iter().filter_map(hold).filter(|it| !is_over(it));
         Some(Self {

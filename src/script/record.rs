@@ -1,5 +1,5 @@
 //! Lease records and clients' records, as the nodes report them. `lua/locks/record.lua` has the
-//! format. Anybody with access may have written them, so all is bounded.
+//! format. Anybody with access to a node may have written them, so every text is cut to a limit.
 
 use crate::proto::watch::Progress;
 use crate::resp;
@@ -10,10 +10,11 @@ use std::fmt;
 use std::time::{Duration, SystemTime};
 
 const OWNER_DIGITS: usize = 32;
-/// How many of them stand for the client.
+/// How many of an owner id's leading digits are its client's id.
 pub(super) const CLIENT_DIGITS: usize = 20;
-/// In bytes: of a host's name, a version, a label or a note, and of a leader's value.
+/// The most bytes of a host name, a version, a label or a note.
 pub(crate) const LONGEST_TEXT: usize = 256;
+/// The most bytes of a leader's value.
 pub(crate) const LONGEST_VALUE: usize = 4096;
 
 /// `rf:` and 32 hex digits.
@@ -34,8 +35,9 @@ pub(crate) struct StoredHold {
     pub(crate) owner: OwnerId,
     pub(crate) progress: Progress,
     pub(crate) lease: Duration,
-    /// By the node's clock, as is the next: zero once the lease should be over.
+    /// What is left of the lease by the node's clock, or zero once it should be over.
     pub(crate) time_left: Duration,
+    /// The time since the grant, by the node's clock.
     pub(crate) held_for: Duration,
     pub(crate) state: HoldState,
     pub(crate) is_shared: bool,
@@ -43,12 +45,13 @@ pub(crate) struct StoredHold {
     pub(crate) token: Option<FencingToken>,
     pub(crate) permit: Option<u32>,
     pub(crate) note: Option<String>,
-    /// What it shows, if it is a leader.
+    /// The value that observers see, if the holder is a leader.
     pub(crate) value: Option<String>,
     pub(crate) client: StoredClient,
 }
 
-/// A client's record. What the client does not share is `None`, and all is once it has stopped.
+/// A client's record. A field is `None` if the client does not share it, and all are once the
+/// client has stopped.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub(crate) struct StoredClient {
     pub(crate) host: Option<String>,
@@ -148,7 +151,7 @@ impl StoredHold {
     }
 }
 
-/// Who it is, on one line and escaped.
+/// The holder, on one line and with its texts escaped.
 impl fmt::Display for StoredHold {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let known = [
@@ -168,7 +171,7 @@ impl fmt::Display for StoredHold {
 }
 
 impl StoredClient {
-    /// From its host, process id, version, start and label.
+    /// `fields` are the host, the process id, the version, the start time and the label.
     pub(super) fn read(fields: &[Value]) -> Self {
         let field = |at: usize| text_field(&resp::text(fields.get(at)?)?);
         let since_epoch =
@@ -182,7 +185,7 @@ impl StoredClient {
         }
     }
 
-    /// From a list of clients, each of which is its id and then those fields.
+    /// Reads a list of clients. Each is its id, followed by the fields that `read` takes.
     pub(super) fn read_all(clients: &Value) -> Option<Vec<(String, Self)>> {
         let Value::Array(clients) = clients else { return None };
         let client = |entry: &Value| {

@@ -1,4 +1,5 @@
-//! Reading the lock script's reply. Whatever it does not account for is an error, and no vote.
+//! Reading the lock script's reply. A reply that does not account for every op is an error, and
+//! gives no vote.
 
 use super::membership;
 use super::namespace::Namespace;
@@ -25,7 +26,8 @@ pub(crate) struct Reply {
     pub(crate) has_changed: bool,
     /// Its revision and membership, if they are not those that the client knew.
     pub(crate) membership: Option<(u64, Membership)>,
-    /// A renewal has found its record without its key.
+    /// A renewal found its lease record but not the lock's key, as after an eviction, and wrote the
+    /// key again.
     pub(crate) has_lost_a_key: bool,
     /// One for each job.
     pub(crate) answers: Vec<Answer>,
@@ -133,7 +135,8 @@ fn answer<'a>(
     let failed = |text| Answer::Failed(NodeError::passing(text));
     Some(match (op, what, details) {
         (_, b"error", [text]) => Answer::Failed(NodeError::answered(endpoint, &resp::text(text)?)),
-        // An adoption is undone only where it took place.
+        // Undoing an adoption is refused where the adoption never ran, and there is nothing to
+        // undo.
         (Op::Release { undoes: true, .. }, b"held" | b"no vote", _) => Answer::Done,
         (_, b"no vote", []) => failed("does not serve"),
         (_, b"limit", []) => failed("has yet to learn of this client's longer max_ttl"),
@@ -163,7 +166,8 @@ fn answer<'a>(
             let left = if let Value::Int(millis) = left { Some(*millis) } else { None };
             let refusal = Refusal {
                 holder: hasher.finish(),
-                // Only a record can be overdue.
+                // Only a lease record outlives its end. For anything else, no time left means that
+                // its end is unknown.
                 lapses_in: left
                     .filter(|it| *it > 0 || hold.is_some())
                     .map(|it| Duration::from_millis(it.max(0).cast_unsigned())),

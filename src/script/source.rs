@@ -14,8 +14,8 @@ impl Source {
         Self { text, digest: OnceLock::new() }
     }
 
-    /// Begins a call. Unless the node has `loaded` the script it carries the text, so that the ACL
-    /// need not allow `SCRIPT LOAD`.
+    /// Begins a call of the script. Unless the node has `loaded` it, the call is an `EVAL` with the
+    /// whole text, so that the ACL need not allow `SCRIPT LOAD`.
     pub(super) fn call<'a>(&self, args: &'a mut Args, loaded: bool) -> &'a mut Args {
         match loaded {
             true => args.push("EVALSHA").push(self.digest.get_or_init(|| digest(self.text))),
@@ -34,7 +34,7 @@ pub(super) fn millis(span: Duration) -> u64 {
     span.as_secs().saturating_mul(1000).saturating_add(rest.into())
 }
 
-/// Rounded down, for time that has been watched.
+/// Rounded down, so that a client never reports more time than it has watched.
 pub(super) fn whole_millis(span: Duration) -> u64 {
     span.as_millis().try_into().unwrap_or(u64::MAX)
 }

@@ -1,4 +1,4 @@
-//! What a lock is taken on: its names, as keys and slots, and its mode.
+//! What a lock is taken on: its mode, and its names with their keys and token counters.
 
 use super::namespace::NOT_IN_A_WORD;
 use super::record::LONGEST_TEXT;
@@ -29,6 +29,7 @@ pub(crate) struct Name {
     pub(crate) key: Box<str>,
     /// The key of its queue.
     pub(super) queue: Box<str>,
+    /// The number of its token counter.
     pub(super) slot: u32,
 }
 
@@ -102,8 +103,8 @@ impl LockSpec {
         self.names.iter().filter_map(|name| name.key.get(self.prefix_len..))
     }
 
-    /// The id of a client's local queue for this lock. `salt` keeps those who choose names from
-    /// making two locks share a queue.
+    /// The id of a client's local queue for this lock. The random `salt` keeps somebody who chooses
+    /// the names from making two locks' ids collide.
     pub(crate) fn queue_id(&self, salt: u64) -> u64 {
         let mut hasher = DefaultHasher::new();
         (salt, self.mode).hash(&mut hasher);
