@@ -11,13 +11,14 @@ type Callback = Box<dyn Fn(Heartbeat) + Send>;
 
 pub(super) struct Channels {
     state: Lock<State>,
-    /// The nodes that have changes to catch up with, as a bit mask.
+    /// The nodes whose connection has subscriptions to add or drop, as a bit mask.
     behind: AtomicU64,
     host: Arc<dyn Host>,
 }
 
 struct State {
-    /// By name and by number. Bounded by the observers that live.
+    /// By the election's name, and then by the subscription's number. Each goes with its
+    /// `Subscription`.
     observers: BTreeMap<String, BTreeMap<u64, Callback>>,
     issued: u64,
     /// For each node, the names that it has yet to subscribe to or unsubscribe from.
@@ -31,8 +32,8 @@ impl Channels {
         Self { state: Lock::new(state), behind: 0.into(), host }
     }
 
-    /// The names that a node's connection must now subscribe to (`true`) or unsubscribe from.
-    /// A new connection starts `afresh`.
+    /// The names that a node's connection must now subscribe to (`true`) or unsubscribe from. A new
+    /// connection passes `afresh`, and gets every name that is observed.
     pub(super) fn changes(&self, node: usize, afresh: bool) -> Vec<(String, bool)> {
         if !afresh && self.behind.load(SeqCst) & 1 << node == 0 {
             return Vec::new();
@@ -59,7 +60,8 @@ impl Channels {
             .for_each(|(_, callback)| callback(heartbeat));
     }
 
-    /// A name that comes and goes before a node has heard of it is no change, which bounds the sets.
+    /// Notes that `name` has got its first observer or lost its last. Two such changes cancel out
+    /// for a node that has not acted on the first, so the sets stay small while a node is down.
     fn toggle(&self, state: &mut State, name: &str) {
         for changed in &mut state.changed {
             if !changed.remove(name) {
@@ -78,7 +80,7 @@ pub(crate) struct Subscription {
 }
 
 impl Subscription {
-    /// The sessions subscribe when they next send something.
+    /// Each node's connection subscribes the next time that it sends something.
     pub(super) fn new(channels: &Arc<Channels>, name: String, callback: Callback) -> Self {
         let state = &mut *channels.state.lock();
         if !state.observers.contains_key(&name) {

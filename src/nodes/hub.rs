@@ -22,9 +22,10 @@ use std::time::Duration;
 /// The most that a client has been asked to do, and so what it may write.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Role {
-    /// Nothing.
+    /// It only reads, and writes nothing to the nodes.
     Look,
-    /// It looks after the nodes. It has no leases, so it lengthens no quarantine.
+    /// It also maintains the set, as `init` and `reconfigure` do. Unlike a client that takes locks,
+    /// it does not ask for quarantines as long as its own `max_ttl`.
     Tend,
     Lock,
 }
@@ -36,13 +37,13 @@ pub(crate) struct Nodes {
     /// Sees to it that some task polls the connections.
     pub(crate) start_driver: Box<dyn Fn() + Send + Sync>,
     pub(crate) started: Moment,
-    /// Whether probes that somebody waits for list the recent clients.
+    /// Whether probes that a caller has asked for also fetch the node's list of recent clients.
     pub(crate) wants_clients: AtomicBool,
     pub(super) queues: Arc<[SendQueue]>,
     pub(super) namespace: Namespace,
     pub(super) channels: Arc<Channels>,
     pub(super) late: Arc<LateAnswers>,
-    /// The client has stopped, so its record is to go.
+    /// The client has stopped, so its record (host, pid and label) is to be deleted from the nodes.
     pub(super) has_left: AtomicBool,
     releases: Lock<Releases>,
     /// How many owner ids it has given out.
@@ -135,7 +136,8 @@ impl Nodes {
         Round::new(self.count(), self.table.quorum(), now)
     }
 
-    /// Has the wake-ups and grants that the nodes publish for this take go to its round.
+    /// Routes the wake-ups and grants that the nodes publish for this owner to `round`, until the
+    /// listener is dropped.
     pub(crate) fn listen(&self, ownership: &Arc<Ownership>, round: &Arc<Round>) -> Listener {
         Listener::new(&self.late, ownership, round)
     }
@@ -154,8 +156,8 @@ impl Nodes {
         self.late.wake_all();
     }
 
-    /// Sends `repair` to each node that answers *free* in `round`, or has. The round must have
-    /// ended just now, so that the driver runs.
+    /// Sends `repair` to each node that has answered `Answer::Free` in `round`, or does so later.
+    /// This does not start the driver task, so call it only right after the round has been decided.
     pub(crate) fn repair(&self, round: &Round, repair: &Op) {
         for node in round.repair_late_answers(repair.clone()) {
             self.queues.get(node).inspect(|queue| queue.submit(repair.clone(), None));
@@ -185,8 +187,8 @@ impl Nodes {
         round.until(|votes| votes.answers.get(node).filter(|it| !it.is_pending()).cloned()).await
     }
 
-    /// A round that each node answers once it has run all that was sent to it. A node that has
-    /// never answered was sent nothing, and is not waited for.
+    /// A round that each node answers once it has run all that was queued for it before. A node
+    /// whose first connection is not up yet is not waited for, unless releases are queued for it.
     pub(crate) fn barrier(&self) -> Arc<Round> {
         let (round, untried) = (self.new_round(self.now()), self.table.untried());
         for queue in self.queues.iter() {
@@ -199,7 +201,8 @@ impl Nodes {
         round
     }
 
-    /// Probes each node for which `change` gives something, and makes that change if there is one.
+    /// Probes the nodes that `change` picks: `None` skips a node, `Some(None)` only reads it, and
+    /// `Some(Some(_))` makes that change and then reads it.
     fn probe(&self, change: impl Fn(usize) -> Option<Option<Change>>) -> Arc<Round> {
         let round = self.new_round(self.now());
         for queue in self.queues.iter() {
@@ -225,7 +228,8 @@ impl Nodes {
         self.read_until(nodes, |_| false).await
     }
 
-    /// The same, without waiting for the rest once those that have answered are enough.
+    /// Like `read`, but returns as soon as the bit mask of the nodes that have answered
+    /// `is_enough`.
     pub(crate) async fn read_until(&self, nodes: u64, is_enough: impl Fn(u64) -> bool) -> u64 {
         self.probed(self.probe(|node| (nodes & 1 << node != 0).then_some(None)), is_enough).await
     }
@@ -251,7 +255,8 @@ impl Nodes {
 
     /// Waits until every node has run what was sent to it, or has failed.
     pub(crate) async fn delivered(&self) {
-        // A driver that moves to the background fails what it has in flight, so one more is sent.
+        // If the driver task moves to the background thread meanwhile, it fails the barrier that it
+        // has in flight. So a barrier that fails is sent once more.
         for _ in 0..2 {
             let round = self.barrier();
             round.all_answers().await;

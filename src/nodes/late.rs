@@ -1,4 +1,5 @@
-//! Routing the wake-ups and grants that nodes publish to the rounds of the takes that they name.
+//! Late answers: a node that has refused a waiter's take (its request for a lock) may later publish
+//! a wake-up or a grant for it. This routes each such message to that take's round.
 
 use super::round::Round;
 use crate::host::Host;
@@ -20,7 +21,8 @@ impl LateAnswers {
         Self { takes: Lock::default(), host }
     }
 
-    /// Nothing for a take that a later one has replaced: that one reaches the node after this news.
+    /// `None` if the waiter has since sent a newer take. The message can then be dropped, since the
+    /// newer take reaches the node after whatever the message reports.
     pub(super) fn find(&self, owner: u128) -> Option<Take> {
         self.takes.lock().get(&owner).cloned()
     }

@@ -1,4 +1,5 @@
-//! The releases that no quorum has confirmed yet, for which a client's last handle waits.
+//! The releases that no quorum has confirmed yet. Dropping a client's last handle waits briefly for
+//! them, since the process may be about to exit.
 
 use super::round::Round;
 use std::collections::VecDeque;
@@ -28,7 +29,8 @@ impl Releases {
             && let (confirmed, true) =
                 round.read(|it| (it.is_acknowledged(), it.is_acknowledged() || it.are_complete()))
         {
-            // One whose take never left is confirmed without a word from the nodes.
+            // A release of a lock that no node was asked for is confirmed without being sent. That
+            // does not show that the nodes are back, so it does not clear `failed`.
             self.failed = !confirmed || self.failed && !round.is_sent();
             self.rounds.pop_front();
         }

@@ -33,10 +33,12 @@ struct State {
     answers: Vec<Answer>,
     quorum: Quorum,
     woken: u64,
-    /// Who gave each vote, and by what knowledge they were last checked.
+    /// Who gave each vote, by the node's index.
     voters: Vec<(usize, Voter)>,
+    /// The members against which `voters` were last checked.
     electorate: Option<Arc<Electorate>>,
-    /// How many more answers must come before the outcome can be certain.
+    /// How many more answers must come before the outcome can be certain. The task that waits is
+    /// not woken until then.
     awaited: usize,
     waker: Option<Waker>,
     repair: Option<Op>,
@@ -80,7 +82,8 @@ impl State {
         }
     }
 
-    /// Whether this vote counts. What the client has learnt with it may void earlier ones.
+    /// Whether this vote counts. If `electorate` has changed since the last vote, the earlier votes
+    /// are checked again, and those that no longer count become failures.
     fn admits(&mut self, node: usize, voter: Voter, electorate: &Arc<Electorate>) -> bool {
         if !self.electorate.as_ref().is_some_and(|it| Arc::ptr_eq(it, electorate)) {
             self.awaited = if self.quorum == electorate.quorum && self.voters.is_empty() {
@@ -132,7 +135,7 @@ impl Round {
     }
 
     pub(super) fn set_sent(&self) {
-        // Only the first node pays for the store.
+        // Reading first spares all nodes but the first an atomic write.
         if !self.is_sent() {
             self.sent.store(true, SeqCst);
         }
@@ -142,8 +145,9 @@ impl Round {
         self.sent.load(SeqCst)
     }
 
-    /// Records an answer. A vote comes with its voter, and with all that the client knows after the
-    /// reply that carried it. Returns the repair to send, if the node turns out to need one.
+    /// Records an answer. A vote comes with its voter, and with the members as the client knows
+    /// them after reading that reply. Returns the repair to send, if the node turns out to need
+    /// one.
     pub(super) fn answer(
         &self,
         node: usize,
@@ -151,7 +155,8 @@ impl Round {
         vote: Option<(Voter, &Arc<Electorate>)>,
     ) -> Option<Op> {
         let mut state = self.state.lock();
-        // A grant that is published in the batch that has refused the take can come first.
+        // One script call can refuse a waiter and then grant it the lock. The published grant
+        // arrives before the call's reply, and the refusal in that reply must not overwrite it.
         if state.woken & 1 << node != 0 && state.answers.get(node)?.is_grant() {
             return None;
         }
@@ -168,7 +173,8 @@ impl Round {
         repair
     }
 
-    /// These nodes have published something for the take.
+    /// Notes that the nodes in this bit mask have published a wake-up or a grant, and wakes the
+    /// waiter.
     pub(super) fn wake(&self, nodes: u64) {
         let mut state = self.state.lock();
         state.woken |= nodes;
@@ -209,14 +215,16 @@ impl Round {
             .await
     }
 
-    /// From now on, the answers to a semaphore's take are about the permit that it has `won`.
+    /// Fixes the permit that a semaphore's attempt has `won`. Grants of that permit become votes.
+    /// Other grants and final refusals become `Answer::Free`, so that those nodes are repaired.
     pub(crate) fn settle_on(&self, won: u16) {
         let mut state = self.state.lock();
         state.permit = Some(won);
         state.answers.iter_mut().for_each(|answer| settle(answer, won));
     }
 
-    /// Has `repair` sent to each node that answers *free* from now on. Returns those that already have.
+    /// Has `repair` sent to each node that answers `Answer::Free` from now on. Returns the nodes
+    /// that already have, to which the caller must send it.
     pub(super) fn repair_late_answers(&self, repair: Op) -> Vec<usize> {
         let mut state = self.state.lock();
         state.repair = Some(repair);

@@ -1,7 +1,8 @@
 //! The bounded queue of ops for one node. It outlives the node's connections.
 //!
 //! Renewals go first, so that no number of attempts can cost a lock that is held. Then come
-//! releases and the ops of waiters, and then the rest. Within each of these classes, ops keep their order.
+//! releases and the ops of waiters, and then the rest. Within each of these classes, ops keep their
+//! order. A *take* is a request for a lock, and a *batch* is the ops of one script call.
 
 use super::round::Round;
 use crate::proto::Moment;
@@ -15,8 +16,9 @@ use std::sync::Arc;
 use std::task::Waker;
 use std::time::Duration;
 
-/// The bound on queued ops of each class. Releases are apart: there is at most one for each owner
-/// that was sent to the node, and it is dropped when its key has expired.
+/// The bound on queued ops of each class. Releases do not count: there is at most one for each
+/// owner that was sent to the node, and it is dropped if it `expires` while the node is
+/// unreachable.
 const MOST_QUEUED: usize = 65_536;
 /// A batch ends with the op that brings it to this many keys.
 pub(super) const BATCH_KEYS: usize = 256;
@@ -57,7 +59,8 @@ struct Inbox {
     others: Jobs,
     /// Few, since a client runs one discovery and one chore at a time.
     probes: VecDeque<Probe>,
-    /// Why ops fail at once, so that a node that is out costs callers nothing.
+    /// Set while the node is out. New ops then fail at once with this error, so that callers do not
+    /// wait for the node. `Job::survives` has the exceptions.
     shut: Option<NodeError>,
 }
 
@@ -87,7 +90,8 @@ impl Inbox {
         match op {
             // The other kinds of renewal must follow their take.
             Op::Renew { how: Renewing::Plain, .. } => &mut self.renewals,
-            // These can move a queue's entry, so they must keep their order.
+            // These can add or remove a waiter in the lock's queue on the node, so they must keep
+            // their order.
             Op::Release { .. } | Op::Requeue { .. } | Op::Take { waits: Some(_), .. } => {
                 &mut self.releases
             }
@@ -117,7 +121,8 @@ impl Job {
         }
     }
 
-    /// Fails a job that is not, if anybody can still be waiting for its answer.
+    /// Whether the job should still be sent. If not, and a caller may be waiting for its answer,
+    /// this also fails it.
     fn is_worth_sending(&mut self, node: usize, now: Moment, patience: Duration) -> bool {
         let waited = self.round.as_ref().map_or(Duration::ZERO, |round| now - round.started);
         let why = match &self.op {
@@ -147,7 +152,8 @@ impl Job {
 
     /// Fails the job if `error` keeps it from the node. Returns whether it is still to be sent.
     fn survives(&mut self, node: usize, error: &NodeError) -> bool {
-        // The op that takes the waiter out of the queue will not get through, so none may put it in.
+        // While the node is out, the op that later removes this waiter may be dropped. So a release
+        // that is kept for later must remove the waiter's entry, and not put it back.
         if let Op::Release { entry: Some(entry), .. } = &mut self.op {
             entry.ticket = None;
         }
@@ -165,12 +171,14 @@ impl SendQueue {
     }
 
     pub(super) fn submit(&self, mut op: Op, round: Option<Arc<Round>>) {
-        // `next_batch` notes under this lock that a take has gone, and sends none for an owner that
-        // is closed. So a release either follows its take, or finds that the take will never go.
+        // Under this same lock, `next_batch` marks a take as sent, and skips those whose owner has
+        // been released. So a release either follows its take, or finds that the take will never
+        // go.
         let mut inbox = self.inbox.lock();
         if let Op::Release { ownership, entry, .. } = &mut op {
             let has = |nodes: u64| nodes & 1 << self.index != 0;
-            // A grant has taken the entry out, and a refusal has left it where it belongs.
+            // Leave the waiter's entry out where this node needs no change. There is none to remove
+            // if the node granted, and none to put back if it refused or was never asked.
             entry.take_if(|it| {
                 if it.ticket.is_none() {
                     has(ownership.granted())
@@ -219,7 +227,7 @@ impl SendQueue {
         self.waker.wake();
     }
 
-    /// Puts jobs that were sent back at the head, in their order.
+    /// Puts jobs that must go again at the head of the queue, in their order.
     pub(super) fn send_again(&self, jobs: impl DoubleEndedIterator<Item = Job>) {
         let mut inbox = self.inbox.lock();
         for mut job in jobs.rev() {
@@ -243,7 +251,8 @@ impl SendQueue {
         }
     }
 
-    /// Gives up what waited for a connection that failed.
+    /// After a failed connection: fails the queued probes, and drops the releases that have
+    /// expired.
     pub(super) fn disconnected(&self, error: &NodeError, now: Moment) {
         let inbox = &mut *self.inbox.lock();
         inbox.probes.drain(..).for_each(|mut probe| probe.end(self.index, Err(error.clone())));

@@ -20,7 +20,8 @@ use std::time::Duration;
 
 /// A connection that has lasted this long was a success, however it ends.
 const STEADY: Duration = Duration::from_secs(1);
-/// The clients that lose a node together come back to it over this long.
+/// Reconnects are spread at random over this long, so that clients that lost a node together do not
+/// all return at once.
 const SPREAD: Duration = Duration::from_millis(250);
 
 /// One future per node, which keeps it connected and carries its ops, for ever.
@@ -40,7 +41,8 @@ async fn run(nodes: &Nodes, queue: &SendQueue, endpoint: &Endpoint) {
         (Liveness::new(nodes.config.node_timeout), Watcher::new(nodes));
     let mut greeted = node.connect(nodes.config.connect_timeout.is_some(), false).await;
     loop {
-        // It has this connection's password, which the session keeps out of its errors.
+        // This copy of the endpoint has the password that the connection used, so the session can
+        // keep that password out of its error messages.
         let (endpoint, opened) = (greeted.connection.endpoint.clone(), nodes.now());
         let mut session =
             Session::new(nodes, queue, &endpoint, greeted, &mut liveness, &mut watcher);
@@ -72,8 +74,9 @@ struct Node<'a> {
 }
 
 impl Node<'_> {
-    /// Waits for a connection. The node is out as soon as an attempt is overdue, and probes fail
-    /// then too, unless they are `patient`. If `eager`, the first pause ends when the quorum is lost.
+    /// Waits for a connection. The node is marked as out as soon as an attempt is overdue. Queued
+    /// probes fail then too, unless `patient` lets them wait until an attempt fails outright. If
+    /// `eager`, the pause before the first attempt is cut short when the client has no quorum.
     async fn connect(&mut self, mut patient: bool, mut eager: bool) -> Greeted {
         let (nodes, queue) = (self.nodes, self.queue);
         let mut no_quorum = pin!(nodes.table.until(|| !nodes.table.has_quorum()).fuse());
@@ -104,7 +107,9 @@ impl Node<'_> {
     async fn reconnect(&mut self, error: &NodeError, steady: bool, allowance: Duration) -> Greeted {
         self.failed(error);
         if steady && *error == NodeError::closed() {
-            // For idleness or an expired token, on all nodes at once, so ops wait for the new connection.
+            // Servers close connections that are idle or whose login has expired, often all nodes
+            // at once. The node is likely fine, so ops wait for the new connection instead of
+            // failing.
             self.queue.open();
         }
         match steady {
@@ -130,11 +135,13 @@ impl Node<'_> {
         self.nodes.table.count_as_start(self.queue.index);
     }
 
-    /// Runs the session until it fails, or until a second connection, which is tried when a reply
-    /// is late, has answered while the session's own still has not. Any reply ends that trial.
+    /// Runs the session until it fails, or returns a second connection to replace it. That
+    /// connection is tried when a reply is late, and takes over if it answers while the session's
+    /// own still has not. Any reply on the session's own connection ends the trial.
     async fn carry(&mut self, session: &mut Session<'_, '_>) -> Result<Greeted, NodeError> {
         let (host, mut alarm) = (&*self.nodes.host, Alarm::default());
-        // During a trial: when the latest reply had come, and a successor with its time to take over.
+        // Set only during a trial. `trial` is when the last reply before it came. `successor` is
+        // the second connection once it has answered, and when it may take over.
         let (mut trial, mut successor) = (None, None);
         poll_fn(|cx| {
             loop {
@@ -154,7 +161,8 @@ impl Node<'_> {
                     while successor.is_none()
                         && let Poll::Ready(outcome) = self.handshakes.poll(cx)
                     {
-                        // A node that wakes from a stall may get to the new connection first.
+                        // A node that wakes from a stall may answer the new connection first, so
+                        // the old one gets a little longer.
                         successor = outcome.ok().map(|it| (it, now + liveness.allowance(now) / 2));
                     }
                     if let Some((greeted, _)) = successor.take_if(|(_, from)| *from <= now) {

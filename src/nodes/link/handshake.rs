@@ -25,10 +25,12 @@ pub(super) struct Greeted {
     pub(super) server: Server,
     /// Whether it speaks RESP3, in which wake-ups share the connection with commands.
     pub(super) pushes: bool,
-    /// Whether it has the lock script, and so most likely the node script too. Their text costs
-    /// a node as much as many locks do, so not every client of a fleet should send it.
+    /// Whether the server has the lock script cached, and so most likely the node script too.
+    /// Loading a script costs a server as much as many locks do, so clients send the text only if
+    /// it is missing.
     pub(super) has_scripts: bool,
-    /// The commands that it withholds, if a client that writes needs any of them.
+    /// An error that names the commands which the server denies or lacks, if a client that writes
+    /// needs any of them.
     pub(super) lacks: Option<NodeError>,
 }
 
@@ -38,7 +40,7 @@ pub(super) enum Setback {
     Overdue(NodeError),
 }
 
-/// Each has `node_timeout` before its attempt is overdue.
+/// The steps of an attempt. The attempt is overdue once one step has taken `node_timeout`.
 #[derive(Clone, Copy, PartialEq)]
 enum Step {
     Credentials,
@@ -169,7 +171,8 @@ impl<'a> Attempt<'a> {
     }
 }
 
-/// One round trip, or two if `INFO` has no `run_id`. `answered` is called between them.
+/// Checks that the server is fit to be a node. That takes one round trip, or two if `INFO` has no
+/// `run_id`. `answered` is called between the two.
 async fn greet(
     nodes: &Nodes,
     node: usize,
@@ -190,7 +193,8 @@ async fn greet(
     let (eval, evalsha) = (connection.reply().await?, connection.reply().await?);
     let lacks = commands::read(&eval, &evalsha, &connection.endpoint)?;
     let has_scripts = !resp::error(&evalsha).is_some_and(|error| error.starts_with("NOSCRIPT"));
-    // A proxy whose server is restarting fails `INFO` too. The script has shown that one is up now.
+    // `INFO` may have failed only because the server behind a proxy was restarting. The script's
+    // reply shows that a server is up now, so ask again.
     if first.run.id.is_none() {
         answered();
         resp::command(&mut connection.out, &["INFO"]);

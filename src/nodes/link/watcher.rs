@@ -1,5 +1,8 @@
-//! Watching the leases of others run out on one node, and telling the node so. `proto/watch.rs`
-//! has the rule. The watcher outlives the node's connections.
+//! Watching the leases of others run out on one node, and telling the node so. `proto/watch.rs` has
+//! the rule. The watcher outlives the node's connections.
+//!
+//! A *credit* tells the node how much of a lease this client has watched. The node ends the hold if
+//! that is the whole lease, and otherwise stores it for other clients to go on from.
 
 use crate::config::Drift;
 use crate::nodes::hub::Nodes;
@@ -50,7 +53,8 @@ impl<'a> Watcher<'a> {
         self.nodes.config.drift
     }
 
-    /// Call it after the reply has come.
+    /// Notes the tick of a reply. Call it only once the reply has come, since watching counts from
+    /// now.
     pub(super) fn saw_tick(&mut self, incarnation: u64, tick: u64) {
         if std::mem::replace(&mut self.incarnation, incarnation) != incarnation {
             self.followed.clear();
@@ -78,8 +82,8 @@ impl<'a> Watcher<'a> {
         )
     }
 
-    /// Judges a hold that the node has just shown. If a caller `is_waiting` for it and it looks
-    /// dead, it is followed to its end.
+    /// Judges a hold that the node has just shown. If a caller `is_waiting` for the lock and the
+    /// holder looks dead, the hold is *followed*: it gets regular credits until it ends.
     pub(super) fn judge(
         &mut self,
         spec: &Arc<LockSpec>,
@@ -100,7 +104,8 @@ impl<'a> Watcher<'a> {
             self.drift().time_to_watch(hold.lease.saturating_sub(watched))
         };
         let is_overdue = hold.time_left.is_zero();
-        // With more time left than a lease, the node's clock was set back, and says nothing.
+        // If more than a whole lease is left, the node's clock was set back. It then cannot show
+        // that the holder is alive.
         let looks_dead = is_overdue || !is_kept && hold.time_left > hold.lease;
         if is_waiting
             && looks_dead
@@ -123,13 +128,14 @@ impl<'a> Watcher<'a> {
         }
     }
 
-    /// Whether a hand-off that the node's clock takes for dead has lapsed. Giving up on one is always
-    /// safe, so it is enough that the client's own watch bears that clock out, more or less.
+    /// Whether a hand-off whose lease is over by the node's clock has really lapsed. Refusing a
+    /// hand-off is always safe, so it is enough that half its lease has been watched.
     pub(super) fn has_lapsed(&self, handoff: &StoredHold) -> bool {
         self.watched(handoff.progress) >= handoff.lease / 2
     }
 
-    /// The credits that are due at `now`, or for a client that is stopping `all` of them.
+    /// The credits that are due at `now`. A client that is stopping passes `all`, to get one for
+    /// every hold that it follows.
     pub(super) fn credits(&mut self, now: Moment, all: bool) -> Vec<Op> {
         let mut credits = Vec::new();
         if self.due > now && (!all || self.followed.is_empty()) {
@@ -163,11 +169,12 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// Puts what the client has watched in place of what the node's clock says. `judged` has the holds
-/// that the node has shown with the refusal.
+/// Corrects when a refusal says the lock will be free, from the node's clock to watched time.
+/// `judged` has the holds that the node has shown with the refusal.
 pub(super) fn correct(refusal: &mut Refusal, judged: &[Judgement], is_sole_holder: bool) {
     let Some(first) = judged.iter().min_by_key(|it| it.left) else { return };
-    // Of a group the node shows only some, so its own word stands until it takes them for dead.
+    // Of a lock's readers or permits the node shows only some. So its own estimate is kept until
+    // that has reached zero.
     if is_sole_holder || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
         (refusal.lapses_in, refusal.is_unwatched) = (Some(first.left), first.is_unwatched);
     }

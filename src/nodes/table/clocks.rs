@@ -69,8 +69,8 @@ pub(crate) fn faults(
         let text = format!("has a clock that leapt {way} by {size:.1?} against this client's");
         faults.push(("leap", text));
     }
-    // An offset and the median are each uncertain by a round trip. The median takes three
-    // nodes, where there are as many.
+    // An offset and the median are each uncertain by a round trip, so the limit allows for two. No
+    // offset is judged until three nodes have answered, or all if there are fewer.
     let trips = || all.iter().filter_map(|info| Some(info.probe.as_ref()?.latency));
     let limit = config.max_ttl / 4 + trips().max().unwrap_or_default() * 2;
     let offset = info.offset.filter(|_| trips().count() > all.len().min(3) - 1);

@@ -22,7 +22,7 @@ pub(crate) enum Health {
 #[derive(Clone, Debug, Default)]
 pub(crate) struct NodeInfo {
     pub(crate) label: String,
-    /// What follows from the next two, and from the other nodes.
+    /// Derived from `outage`, `probe`, and the state of the other nodes.
     pub(crate) health: Health,
     /// How it has failed since its latest probe.
     pub(super) outage: Option<NodeError>,
@@ -30,9 +30,9 @@ pub(crate) struct NodeInfo {
     pub(crate) probe: Option<ProbeResult>,
     /// The set and the seat last seen at this address, on any connection.
     pub(super) seen: Option<(u64, u64)>,
-    /// Whether `INFO` has had one at this address, on any connection.
+    /// Whether `INFO` has ever shown a `run_id` at this address, on any connection.
     pub(super) has_shown_run_id: bool,
-    /// From the client's clock to the node's, in microseconds.
+    /// The microseconds to add to the client's clock to get the node's.
     pub(crate) offset: Option<i64>,
     pub(crate) clock: ClockWatch,
     /// The kinds of fault that its clock had at the latest probe, which have been reported.
@@ -49,7 +49,7 @@ pub(crate) struct ProbeResult {
     pub(crate) reading: Reading,
     pub(crate) read_at: Moment,
     pub(crate) latency: Duration,
-    /// By the node's clock: how long it had sat out, and how long it had served.
+    /// By the node's clock: how long it had been in quarantine, and how long it had served.
     pub(crate) sat_out: Duration,
     pub(crate) served: Duration,
     /// Set while the node is out of memory: it renews, but grants nothing.
@@ -88,8 +88,9 @@ impl NodeInfo {
 }
 
 impl ProbeResult {
-    /// Any one match makes two servers the same: two databases have an incarnation each, a proxy
-    /// has its own address, and `INFO` may be denied.
+    /// Whether two addresses lead to one server. A match of the incarnation, the `run_id` or the
+    /// socket address is enough, since each alone can miss: two databases of a server have
+    /// different incarnations, `INFO` may be denied, and a proxy has its own address.
     pub(super) fn is_same_server(&self, other: &Self) -> bool {
         let has_incarnation =
             matches!(self.reading.stage, Stage::Unseated | Stage::Seated | Stage::Serving);

@@ -13,8 +13,9 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Every field is optional, since managed services hide some or deny the command. Where the
-    /// address `had_run_id` before, only a plain refusal is taken for that.
+    /// Reads the reply to `INFO`, and refuses a server that must not vote. Every field is optional,
+    /// since managed services hide some or deny the command. But if the address `had_run_id`
+    /// before, an error counts as such a denial only if it plainly says so.
     pub(in crate::nodes) fn assess(
         info: &Value,
         endpoint: &Endpoint,
@@ -27,7 +28,8 @@ impl Server {
             }
             let is_plain = is_withheld(&error);
             let may_be_one = error.starts_with("ERR") && !error.contains(TOO_MANY_CLIENTS);
-            // Any other error passes, and to go on without the run_id could hide a restart.
+            // Any other error may be temporary, and going on without the `run_id` could hide a
+            // restart.
             if !(error.starts_with("NOPERM") || may_be_one && (is_plain || !had_run_id)) {
                 return Err(NodeError::answered(endpoint, &error));
             }

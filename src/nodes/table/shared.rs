@@ -1,4 +1,5 @@
-//! The table itself. After each change it surveys the nodes anew, and opens or shuts their send queues.
+//! The table of nodes. After each change it works out anew which nodes may vote, and opens or shuts
+//! their send queues.
 
 use super::clocks;
 use super::info::{Health, NodeInfo, ProbeResult};
@@ -28,7 +29,7 @@ pub(crate) struct NodeTable {
     host: Arc<dyn Host>,
     drift: Drift,
     require_agreement: bool,
-    // Digests of the state, for the fast path.
+    // Derived from `state` by `digest`, so that taking a lock can read them without the mutex.
     serving: AtomicU64,
     subscribed: AtomicU64,
     members: AtomicUsize,
@@ -98,7 +99,7 @@ impl NodeTable {
         self.state.lock().electorate.clone()
     }
 
-    /// That of the stored set, or of the client's list while it knows no set.
+    /// The quorum of the stored set, or of the client's list while it knows no set.
     pub(crate) fn quorum(&self) -> Quorum {
         Quorum::of(self.members.load(SeqCst))
     }
@@ -117,7 +118,8 @@ impl NodeTable {
         self.allows(ttl) && !self.is_refused.load(SeqCst)
     }
 
-    /// Whether a quorum allows this lease. If the stored `max_ttl` is too low, it is to be raised.
+    /// Whether a quorum would grant a lease this long. If not, this also records the wish, so that
+    /// the background task raises the stored `max_ttl` if that is too low.
     pub(crate) fn allows(&self, ttl: Duration) -> bool {
         let allows = ttl <= Duration::from_millis(self.limit.load(SeqCst));
         if !allows && self.state.lock().policy.wanted_lease < ttl {
@@ -127,8 +129,8 @@ impl NodeTable {
         allows
     }
 
-    /// What is wrong with the client's list, if that keeps it from asking the nodes anything, or
-    /// from taking `locks`.
+    /// What is wrong with the client's list of nodes, if that makes it unusable. With `locks`, a
+    /// list that differs from the stored set is unusable too, if the client requires agreement.
     pub(crate) fn refusal(&self, locks: bool) -> Option<String> {
         self.refusal_in(&self.state.lock(), locks)
     }
@@ -165,7 +167,7 @@ impl NodeTable {
         self.quorum().is_met_by(self.subscribed.load(SeqCst))
     }
 
-    /// From the client's clock to the median of the nodes'.
+    /// The microseconds to add to the client's clock to get the median of the nodes' clocks.
     pub(crate) fn offset(&self) -> i64 {
         self.offset.load(SeqCst)
     }
@@ -175,8 +177,9 @@ impl NodeTable {
         chores::next(&state.survey, &state.policy)
     }
 
-    /// How long the client must still watch until there is a quorum, if by the nodes' own clocks
-    /// there should be one, and the client is too young to have watched a whole quarantine.
+    /// How much longer the client must watch quarantines before it has a quorum. `None` unless
+    /// those quarantines are over by the nodes' own clocks, and the client, which has run for
+    /// `age`, is too new to have watched a whole one.
     pub(crate) fn unwatched_quarantine(&self, age: Duration) -> Option<Duration> {
         let State { infos, policy, survey, .. } = &*self.state.lock();
         let left = |(index, reading, standing)| {
@@ -251,7 +254,8 @@ impl NodeTable {
         self.state.lock().infos.get_mut(node).into_iter().for_each(|info| info.probe = None);
     }
 
-    /// Has holds renewed and waiters poll, as when the node begins to serve.
+    /// Counts a start for this node, as if it had just begun to serve. That makes this client renew
+    /// its holds, and wakes callers that wait for a quorum.
     pub(in crate::nodes) fn count_as_start(&self, node: usize) {
         self.state.lock().infos.get_mut(node).into_iter().for_each(|info| info.starts += 1);
         self.changed.notify_waiters();
@@ -277,7 +281,8 @@ impl NodeTable {
         self.update(Some(node), |state| _ = state.infos.get_mut(node).map(change));
     }
 
-    /// The log is called only once the table is unlocked.
+    /// Applies `change` and reviews all nodes. It logs only once the table is unlocked, since the
+    /// program's log may block.
     fn update(&self, node: Option<usize>, change: impl FnOnce(&mut State)) {
         let mut state = self.state.lock();
         change(&mut state);
@@ -305,11 +310,14 @@ impl NodeTable {
         observe::nodes_in_quarantine(before.1, now.1);
     }
 
-    /// Returns the nodes with news: each one's address, whether that is its first, and its health.
+    /// Works out each node's health anew. Returns the nodes whose health has changed: the address,
+    /// whether the health was unknown before, and the new health.
     fn review(&self, state: &mut State, updated: Option<usize>) -> Vec<(String, bool, Health)> {
         let survey = Arc::new(Survey::of(state.survey.known.clone(), listed(&state.infos)));
         if let (Some(wiped), None) = (&state.survey.known, &survey.known) {
-            // Its holders may still be at work, on leases that are longer than this client's.
+            // The set that the client knew is gone, as after a wipe of all nodes. Its holders may
+            // still be at work, on longer leases than this client's, so blank nodes must wait those
+            // out.
             state.policy.blank_wait =
                 state.policy.blank_wait.map(|it| it.max(wiped.longest_lease()));
         }
@@ -340,7 +348,8 @@ impl NodeTable {
             if let (Standing::Serving(seat) | Standing::Quarantined(seat), Some(known)) =
                 (standing, &survey.known)
             {
-                // An address that leads to another member for a while is still expected to lead back.
+                // Keep the seat first seen here while that seat exists. An address that leads to
+                // another member for a while is expected to lead back.
                 info.seen = info
                     .seen
                     .filter(|(set, own)| {
@@ -399,7 +408,8 @@ fn listed(infos: &[NodeInfo]) -> Vec<Listed> {
         let is_same = |other: &NodeInfo| {
             other.answering().zip(info.answering()).is_some_and(|(a, b)| a.is_same_server(b))
         };
-        // Of two addresses of one server, the one at which it belongs has the vote.
+        // If two addresses lead to one server, the vote goes to the address at which that server's
+        // seat was seen, or else to the first in the list.
         let belongs = |at: &NodeInfo| {
             at.answering()
                 .and_then(|it| it.reading.voter())

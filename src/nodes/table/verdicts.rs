@@ -45,7 +45,8 @@ pub(super) fn health(
     let Some(standing) = survey.standings.get(index).copied() else { return Health::Unknown };
     let left = left(survey, policy, drift, probe);
     let waits = |why: &str, left| NodeError::quarantine(why, probe.read_at + left);
-    // An address that should lead to a member may do so again, as when a pod is rescheduled.
+    // If the member expected at this address is found nowhere else, the address may lead to it
+    // again, as when a pod is rescheduled. The error is then temporary, and not a misconfiguration.
     let misleads = |text: String| match survey.seat_at(index) {
         Some(seat) if !survey.standings.iter().any(|it| it.seat() == Some(seat)) => {
             NodeError::passing(text)

@@ -1,4 +1,5 @@
-//! A session's batches: when one is sent, and what becomes of its answers.
+//! A session's batches: when one is sent, and what becomes of its answers. A batch is one call of
+//! the lock script, with the ops that have queued up for the node.
 
 use super::state::{Kind, Mode, PROBE_FAILING, Session};
 use crate::nodes::link::watcher;
@@ -14,13 +15,14 @@ use redis::Value;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
-/// Commands that may await their replies, apart from probes, releases to a hung node, and one
-/// more batch of renewals or of a client that has stopped.
+/// How many commands may await their replies before batches are held back. One more batch may go if
+/// it has only renewals, or the client has stopped. Probes, and releases to a hung node, always go.
 const MOST_IN_FLIGHT: usize = 4;
 
 impl Session<'_, '_> {
-    /// Gives the returned jobs back to the queue, once no later batch can join them. A queue that
-    /// has shut gets them at once, since it decides which of them outlast an outage.
+    /// Puts the jobs that the node did not run (`returned`) back into the send queue. It waits
+    /// until no batch is in flight, since those may be returned too and the order must hold. If the
+    /// node is out they go back at once, as the queue decides which jobs outlast an outage.
     pub(super) fn requeue_returned(&mut self) {
         let has_batches_out = || self.flights.iter().any(|it| matches!(it.kind, Kind::Batch(..)));
         if !self.returned.is_empty() && (self.mode != Mode::Ready || !has_batches_out()) {
@@ -32,14 +34,16 @@ impl Session<'_, '_> {
         let has_left = self.nodes.has_left.load(SeqCst);
         self.watcher.credits(now, has_left).into_iter().for_each(|op| self.queue.submit(op, None));
         while self.returned.is_empty() {
-            // The last places are kept for batches that gain nothing by waiting: full ones, and
-            // those of a client that has stopped, whose process may end before the next reply.
+            // Past half the limit, ops wait for a reply so that more of them share a batch. The
+            // other half is for batches that gain nothing by waiting: full ones, and those of a
+            // client that has stopped, whose process may end before the next reply.
             let out = self.flights.len();
             let room = out < MOST_IN_FLIGHT / 2
                 || out < MOST_IN_FLIGHT && self.queue.queued() >= BATCH_KEYS
                 || out <= MOST_IN_FLIGHT && has_left;
             let only_renewals = match self.mode {
-                // A renewal that waited for a reply would bear the nodes' lag twice.
+                // Renewals go even without room. One that first waited for an earlier reply would
+                // suffer the node's lag twice.
                 Mode::Ready if out <= MOST_IN_FLIGHT => !room,
                 Mode::Hung => false,
                 _ => return,
@@ -92,11 +96,13 @@ impl Session<'_, '_> {
         {
             self.suspend(error, now);
         }
-        // Read only now, so that it has all that this reply has told of the members.
+        // Read only after `learn_from`, so that the votes are checked against any change of members
+        // that this very reply has reported.
         let (node, electorate) = (self.queue.index, self.nodes.table.electorate());
         let voter = self.reading.as_ref().and_then(|reading| reading.voter());
         for (job, mut answer) in jobs.into_iter().zip(read.answers) {
-            // This batch ran ahead of one that was returned, for which a barrier must wait too.
+            // An earlier batch was returned without running, and the barrier must wait for its jobs
+            // too.
             if matches!(job.op, Op::Barrier) && !self.returned.is_empty() {
                 self.returned.push(job);
                 continue;
@@ -136,7 +142,8 @@ impl Session<'_, '_> {
             let op = jobs.get(*index).map(|job| &job.op);
             if let (Some(Op::Transfer { .. }), Some(answer)) = (op, read.answers.get_mut(*index)) {
                 if records.iter().any(|(.., handoff)| self.watcher.has_lapsed(handoff)) {
-                    // The node has passed the keys on all the same, so it must get the rollback.
+                    // The hand-off has lapsed, so this counts as a refusal. But the node has moved
+                    // the lock to the adopter, and `stands` makes sure that it is sent the release.
                     *answer = Answer::Refused(
                         (Refusal { stands: true, ..Refusal::default() }, None).into(),
                     );
@@ -190,7 +197,8 @@ impl Session<'_, '_> {
         }
     }
 
-    /// Queues a step of the sweep, behind the credits that the step before has earned.
+    /// Queues a step of the sweep for dead holders' records. It goes behind the credits (reports of
+    /// watched time) for the records that the previous step found.
     pub(super) fn sweep(&mut self, cursor: u64, old_tick: u64) {
         self.probes.is_sweeping = true;
         self.queue.submit(Op::Query(Query::Sweep { cursor, old_tick }.into()), None);
@@ -201,20 +209,22 @@ impl Session<'_, '_> {
         let node = self.queue.index;
         self.loaded = false;
         match error {
-            // A take whose release has since been queued is closed, and is dropped instead of being
-            // sent again, so no release is overtaken.
+            // The node lacks the script, so the jobs go again. A take that has been released
+            // meanwhile is dropped by the send queue, so it cannot run after its own release.
             Some(error) if error.starts_with("NOSCRIPT") => {
                 self.returned.append(&mut jobs);
                 // Behind a proxy that keeps its connections, this is the first sign of a restart.
                 self.probes.next = now;
             }
-            // Halves go again, until the op whose key the ACL denies is alone.
+            // The ACL denies a key, which fails the whole batch. The jobs go again in batches of
+            // half the size, until the op with that key is alone.
             Some(error) if is_denied_key(&error) && jobs.len() > 1 => {
                 let half = jobs.len() / 2;
                 jobs.iter_mut().for_each(|job| job.batch_limit = job.batch_limit.min(half));
                 self.returned.append(&mut jobs);
             }
-            // The node is sound, and a release of that key would be refused for ever.
+            // Only this op fails, since the node itself is sound. A take is marked as not having
+            // reached the node, because its release would be denied too.
             Some(error) if is_denied_key(&error) => {
                 let error = NodeError::answered(self.endpoint, &error);
                 for mut job in jobs.drain(..) {

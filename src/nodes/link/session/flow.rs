@@ -64,8 +64,9 @@ impl<'a, 'n> Session<'a, 'n> {
         self.abandon(error);
     }
 
-    /// Makes way for a connection that is already open. Renewals do no harm if they run twice, so
-    /// they go again there. A take fails, since its first copy could outlast its release.
+    /// Ends the session in favour of a connection that is already open. Renewals in flight are sent
+    /// again there, since running twice does them no harm. Requests for a lock fail instead: the
+    /// copy on the old connection could still run after the lock's release.
     pub(in crate::nodes::link) fn hand_over(mut self) {
         let is_awaited = |job: &mut Job| matches!(job.op, Op::Renew { .. }) && job.round.is_some();
         let mut renewals = Vec::new();
@@ -158,7 +159,7 @@ impl<'a, 'n> Session<'a, 'n> {
                 self.subscribed = resp::error(reply).is_none();
                 self.send_subscriptions(true, now);
             }
-            // What was published before this went unheard.
+            // Messages from before this subscription were missed, so the observers must poll.
             Kind::Listen(name) => self.nodes.channels.tell(&name, Heartbeat::default()),
             Kind::Unheeded => {}
             Kind::Info => self.receive_info(reply)?,

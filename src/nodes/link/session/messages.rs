@@ -7,7 +7,9 @@ use crate::script::messages::{self, LateGrant, Message};
 use redis::Value;
 
 impl Session<'_, '_> {
-    /// Where the ACL denies `UNSUBSCRIBE`, a channel stays for as long as the connection.
+    /// Subscribes to the elections that have gained an observer, and unsubscribes from those that
+    /// have none left. If the ACL denies `UNSUBSCRIBE`, the subscription lasts as long as the
+    /// connection.
     pub(super) fn send_subscriptions(&mut self, afresh: bool, now: Moment) {
         if !self.subscribed {
             return;
@@ -31,8 +33,9 @@ impl Session<'_, '_> {
         }
     }
 
-    /// A grant is a vote like any other, so it counts only from the node as the client knows it.
-    /// Otherwise it is a wake-up, and the waiter's rollback gives it back.
+    /// A published grant is a vote like any other, so it counts only if it names the incarnation
+    /// and revision that the client knows. Otherwise it merely wakes the waiter, whose failed
+    /// attempt then releases it.
     fn receive_late_answer(&mut self, owner: u128, grant: Option<LateGrant>) {
         let (node, Some((ownership, round))) = (self.queue.index, self.nodes.late.find(owner))
         else {

@@ -1,5 +1,8 @@
 //! A session's probes. They read the node's state and its time, notice that it has restarted, store
-//! what has been watched of its quarantine, and carry the changes that the client's chores make.
+//! what has been watched of its quarantine, and carry the client's changes to the membership.
+//!
+//! Where `INFO` has no `run_id`, a restart is noticed by the *sign*: a tiny script that names the
+//! incarnation, and that a restarted server no longer has in its cache.
 
 use super::state::{Kind, Mode, PROBE_FAILING, Session};
 use crate::nodes::hub::Role;
@@ -21,12 +24,16 @@ use std::time::Duration;
 /// these bounds. Up to a fifth is added, so that clients that started together do not probe together.
 const PROBE_SERVING: (Duration, Duration) =
     (Duration::from_millis(250), Duration::from_millis(4500));
+/// How often a node that does not serve is probed: the longest pause for a client that writes, and
+/// the first for one that only reads.
 const PROBE_WAITING: Duration = Duration::from_millis(500);
-/// The same for a client that takes no locks, since there may be thousands that only watch.
+/// How often a client that takes no locks probes a node that serves. It is rare, since there may be
+/// thousands that only observe.
 const PROBE_ONLOOKER: Duration = Duration::from_secs(240);
 /// A client's record outlasts its leases by this long.
 const RECORD_MARGIN: Duration = Duration::from_secs(10);
-/// A probe may take further calls: to load the script, check a sign, or give a new incarnation.
+/// The most script calls of one probe. It needs more than one to load the script, check a sign, or
+/// give the node a new incarnation.
 const MOST_CALLS: u8 = 8;
 
 impl Session<'_, '_> {
@@ -39,7 +46,7 @@ impl Session<'_, '_> {
         while let Some(probe) =
             self.queue.next_probe().or_else(|| (self.probes.next <= now).then(Probe::default))
         {
-            // This ends the session if the server is no longer the one that greeted the client.
+            // The reply to `INFO` ends the session if the server has changed since the handshake.
             resp::command(&mut self.connection.out, &["INFO"]);
             self.await_reply(Kind::Info, now);
             self.call(probe, now);
@@ -86,7 +93,8 @@ impl Session<'_, '_> {
             replace: replaces.map(|former| (former, fresh)),
             incarnation,
             watched: quarantine.map(|it| (it.began, self.watcher.watched(it))),
-            // Only at the start, or each client with a longer one would put off the end anew.
+            // Asks for a quarantine that covers this client's leases, unless that much has been
+            // watched already.
             announce: quarantine
                 .filter(|it| locks && it.stored < config.max_ttl)
                 .map(|_| config.max_ttl),
@@ -108,7 +116,8 @@ impl Session<'_, '_> {
     pub(super) fn receive_info(&mut self, reply: &Value) -> Result<(), NodeError> {
         let had_run_id = self.server.run.id.is_some();
         let server = Server::assess(reply, self.endpoint, self.nodes.config.policy, had_run_id)?;
-        // The probe behind this would be judged by the old run, so its answer must not count.
+        // The probe that follows this `INFO` would be checked against the old `run_id`, and miss
+        // the restart. Ending the session discards its reply.
         if server.run.id != self.server.run.id {
             return Err(NodeError::passing(
                 "turned into another server on an open connection (its run_id changed), so it may have lost locks",
@@ -138,7 +147,7 @@ impl Session<'_, '_> {
 
     pub(super) fn note_time(&mut self, time: u64, sent: Moment, now: Moment) {
         if time >= clock::HORIZON {
-            // No proposal may follow it, and the probe will take the node out.
+            // Tokens must not be proposed from this clock. A probe at once marks the node as out.
             self.probes.next = now;
             return;
         }
@@ -148,7 +157,8 @@ impl Session<'_, '_> {
         }
     }
 
-    /// Goes on with the same probe. Nothing else is sent or counted until that has an outcome.
+    /// Makes another call for the same probe. Until the probe ends, the node gets no new requests
+    /// for locks or renewals, and its votes do not count.
     fn call_again(&mut self, mut probe: Probe, change: Option<Change>, now: Moment) {
         self.reading = None;
         self.mode = if self.mode == Mode::Hung { Mode::Hung } else { Mode::Unsure };
@@ -305,7 +315,8 @@ impl Session<'_, '_> {
         if state.sweeps {
             self.sweep(0, self.watcher.tick_before(nodes.config.default_lease().ttl));
         }
-        // Otherwise every client that connects during the quarantine would send the text after it.
+        // Loads the lock script during the quarantine. Otherwise every client that connects
+        // meanwhile would find it missing, and all would send its text when the quarantine ends.
         if sits_out && role == Role::Lock && !std::mem::replace(&mut self.loaded, true) {
             batch::write_empty(&mut self.connection.out, &nodes.namespace, false);
             self.await_reply(Kind::Unheeded, now);

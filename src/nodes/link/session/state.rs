@@ -1,4 +1,5 @@
-//! What a session knows, and what it awaits. The other files of this folder act on it.
+//! What a session, which is the life of one connection, knows and awaits. The other files of this
+//! folder act on it.
 
 use crate::config::Endpoint;
 use crate::host::Alarm;
@@ -29,14 +30,15 @@ pub(super) enum Kind {
     Subscribe,
     /// A subscription to the election with this name.
     Listen(String),
-    /// Nothing rests on its success.
+    /// A command whose reply is ignored.
     Unheeded,
     Info,
-    /// Whether the server still has the sign of this incarnation.
+    /// A check that the server still has the *sign* of this incarnation: a cached script that a
+    /// restart would have dropped.
     Sign(u64),
     Probe(Probe),
     Convert(Probe),
-    /// With the incarnation that it names.
+    /// A call of the lock script: its jobs, and the incarnation that it expects the node to have.
     Batch(Vec<Job>, u64),
 }
 
@@ -44,7 +46,8 @@ pub(super) enum Kind {
 pub(super) enum Mode {
     /// Nothing but probes may go, until one succeeds.
     Unsure,
-    /// The queue is shut, and its releases are written behind the commands that hang.
+    /// A reply is overdue. New ops fail at once, except releases: those are written behind the
+    /// commands that hang, so that they run after them if the node wakes.
     Hung,
     Ready,
 }
@@ -58,19 +61,20 @@ pub(in crate::nodes::link) struct Session<'a, 'n> {
     pub(in crate::nodes::link) liveness: &'a mut Liveness,
     pub(super) watcher: &'a mut Watcher<'n>,
     pub(super) server: Server,
-    /// The commands that the node withholds, if a client that writes needs any of them.
+    /// An error that names the commands which the node denies or lacks, if a client that writes
+    /// needs any of them.
     pub(super) lacks: Option<NodeError>,
     pub(super) subscribed: bool,
     pub(super) mode: Mode,
-    /// The node's state, once a probe has shown that it has not restarted unseen.
+    /// The node's state, or `None` until a probe has checked whether the server has restarted.
     pub(super) reading: Option<Reading>,
     pub(super) flights: VecDeque<Flight>,
     /// How many of the oldest flights have timed out.
     pub(super) overdue: usize,
     /// Whether the node should have the lock script, so that its digest will do.
     pub(super) loaded: bool,
-    /// The jobs of batches that the node did not run, for lack of the script, oldest first.
-    /// No batch is sent while there are any, so that none is overtaken.
+    /// The jobs of batches that the node did not run, because it lacked the script or its ACL
+    /// denied a key; oldest first. No batch is sent while there are any, so that none is overtaken.
     pub(super) returned: Vec<Job>,
     pub(super) probes: Probes,
     pub(super) packer: Packer,
@@ -80,7 +84,7 @@ pub(in crate::nodes::link) struct Session<'a, 'n> {
 /// What a session keeps for its probes.
 #[derive(Default)]
 pub(super) struct Probes {
-    /// When the next is due.
+    /// When the next probe is due.
     pub(super) next: Moment,
     pub(super) offset: Option<i64>,
     /// Whether the node should have the node script, so that its digest will do.
@@ -89,7 +93,7 @@ pub(super) struct Probes {
     pub(super) sign: Option<(u64, Option<bool>)>,
     /// The quarantine that the node was last seen in.
     pub(super) quarantine: Option<Progress>,
-    /// How many in a row have found that the node does not serve.
+    /// How many probes in a row have found that the node does not serve.
     pub(super) not_serving: u32,
     pub(super) has_record: bool,
     pub(super) is_sweeping: bool,
@@ -108,7 +112,8 @@ impl Session<'_, '_> {
         (self.mode, self.probes.next) = (Mode::Unsure, self.probes.next.min(next_probe));
     }
 
-    /// The commands that the node lacks are the cause of a refusal, if there are any.
+    /// Replaces an error about the node's configuration with the list of commands that the node
+    /// lacks, if there are any, since those are the likely cause.
     pub(super) fn explain(&self, error: NodeError) -> NodeError {
         self.lacks.clone().filter(|_| error.is_misconfigured()).unwrap_or(error)
     }
