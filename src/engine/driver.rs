@@ -1,4 +1,5 @@
-//! A client's one task, which runs its connections, its watchdog and its discoveries.
+//! The *driver*: a client's one background task. It runs the connections, renews the holds, and
+//! keeps what the client knows of the nodes up to date.
 
 use super::members::upkeep;
 use super::parts::Engine;
@@ -36,8 +37,9 @@ impl Handle {
         Arc::new(Self { engine, driver, stand_in: OnceLock::new() })
     }
 
-    /// The way to the engine. It first takes the driver off a runtime that may stand idle while
-    /// this caller waits. A forked child never gets its parent's engine.
+    /// Returns the engine. If the driver is on a runtime that may stand idle while this caller
+    /// waits, it is first moved to the background thread. A forked child gets `stand_in`, never its
+    /// parent's engine.
     pub(crate) fn enter(&self) -> &Engine {
         let stand_in = || Some(Self::new(self.config().clone(), self.host().stand_in()?));
         if self.host().is_inherited()
@@ -48,13 +50,15 @@ impl Handle {
         self.enter_own()
     }
 
-    /// The same, for a caller that has ruled out a fork, which takes a system call.
+    /// Like `enter`, for a caller that has already ruled out a fork. That check costs a system
+    /// call.
     pub(super) fn enter_own(&self) -> &Engine {
         self.host().evict_idle_driver();
         &self.engine
     }
 
-    /// Queues ops by `send`, and then enters. An idle driver thus writes them before it is evicted.
+    /// Lets `send` queue ops, and only then moves an idle driver as `enter` does. The driver can
+    /// thus write those ops on its open connections before it is moved.
     pub(super) fn post(&self, send: impl FnOnce(&Engine)) {
         send(&self.engine);
         self.enter_own();
@@ -135,7 +139,8 @@ impl Drop for RestartOnDrop {
     fn drop(&mut self) {
         let Engine { nodes, is_driven, discovery, holds, admission, .. } = &*self.engine;
         nodes.reset();
-        // Those who add work start the driver afterwards, so one side always sees the other.
+        // Work is always queued before the driver is started. So either that caller sees
+        // `is_driven` cleared and starts a driver, or the check below sees its work.
         is_driven.store(false, SeqCst);
         if self.may_restart
             && (nodes.has_work()

@@ -1,4 +1,5 @@
-//! Elections: showing a value once the lock is won, reading who leads, and watching that.
+//! Elections: storing the winner's value once the lock is won, reading who leads, and observing
+//! changes of leader.
 
 use super::driver::Handle;
 use super::errors;
@@ -21,10 +22,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
 
-/// How long a candidate that won, and could not show its value, waits before it stands again.
+/// How long a candidate waits before it tries again, after it won but could not store its value.
 const BETWEEN_CAMPAIGNS: Duration = Duration::from_millis(600);
 
-/// Takes the lock, and then stores `value` on a quorum. The caller has checked the process.
+/// Takes the lock, and then stores `value` on a quorum. The caller must have ruled out a fork, with
+/// `Handle::check_process`.
 pub(crate) async fn campaign(
     handle: &Arc<Handle>,
     spec: &Arc<LockSpec>,
@@ -78,7 +80,7 @@ pub(crate) async fn leader(
     };
     let op = Op::Query(Query::Observe(spec.clone()).into());
     let ask = async || nodes.ask(&op, nodes.now()).until(decide).await;
-    // Until a new client knows the members, it could take a stranger's word for theirs.
+    // Until a new client knows the members, it could count the answer of a node that is not one.
     if nodes.table.untried() != 0 && !nodes.table.has_quorum() {
         engine.discovery.seek(|| nodes.table.has_quorum()).await;
     }
@@ -98,7 +100,7 @@ pub(crate) async fn leader(
             Ok(first_to_lapse.map(|(leadership, left)| (leadership.clone(), nodes.now() + left)))
         }
         Verdict::NoQuorum | Verdict::Pending => {
-            // That a node shows nobody is no fault of the node's.
+            // A node that shows no leader has answered properly, so the error must not blame it.
             let heard = |it| if matches!(it, Answer::Free) { Answer::Done } else { it };
             Err(errors::no_quorum(nodes, spec, &answers.into_iter().map(heard).collect::<Vec<_>>()))
         }

@@ -34,7 +34,8 @@ pub(super) fn not_ready(nodes: &Nodes, spec: &LockSpec) -> Error {
     refusal(nodes, !spec.is_reserved()).unwrap_or_else(|| no_quorum(nodes, spec, &expected(nodes)))
 }
 
-/// The error for a list of nodes that is of no use, or of none for taking `locks`.
+/// The error to give if the client's list of nodes is unusable. With `locks` it also covers a list
+/// that is good enough for queries, but not for taking locks.
 pub(super) fn refusal(nodes: &Nodes, locks: bool) -> Option<Error> {
     let problem = nodes.table.refusal(locks)?;
     let causes = causes(nodes, &expected(nodes));
@@ -57,7 +58,7 @@ pub(super) fn causes(nodes: &Nodes, answers: &[Answer]) -> Vec<NodeCause> {
     nodes.table.read(|infos| infos.iter().zip(answers).filter_map(cause).collect())
 }
 
-/// The causes on one line. A long one that the node before has too is not repeated.
+/// The causes on one line. A long cause that is the same as the previous node's becomes "likewise".
 pub(super) fn list(causes: &[NodeCause]) -> String {
     const LONG: usize = 80;
     let texts: Vec<_> = causes.iter().map(NodeCause::to_string).collect();

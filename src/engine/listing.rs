@@ -13,10 +13,12 @@ use futures::stream::FuturesUnordered;
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
-/// Enough for 400 million records. It ends the walk of a node whose cursor never comes round.
+/// Ends the walk of a node whose cursor never returns to 0. At 200 fields of the node's hash per
+/// step, it is enough for 200 million.
 const MOST_STEPS: usize = 1 << 20;
 
-/// The first names in order after some name. Nodes give them in no order, and some twice.
+/// One page of a listing: the first `most` names that sort after `after`. Nodes give names in no
+/// order, and some twice.
 pub(crate) struct FirstNames {
     after: String,
     most: usize,
@@ -39,7 +41,8 @@ impl FirstNames {
 }
 
 impl Engine {
-    /// Waits until the client knows whom to ask. A frozen node does not hold that up.
+    /// Waits until a quorum serves, or every node has been tried. A hung minority does not hold
+    /// that up.
     pub(crate) async fn find_nodes(&self) -> Result<()> {
         self.discovery.seek(|| self.nodes.table.has_quorum()).await;
         errors::refusal(&self.nodes, false).map_or(Ok(()), Err)

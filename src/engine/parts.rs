@@ -70,8 +70,8 @@ impl Engine {
         self.ask_known_nodes(op, subject, |_| false).await
     }
 
-    /// The same without probing the nodes first, and without the answers that are not needed once a
-    /// quorum's are `enough`.
+    /// Like `ask_everybody`, but without probing the nodes first. It returns without the remaining
+    /// answers once a quorum has answered and those answers are `enough`.
     pub(crate) async fn ask_known_nodes(
         &self,
         op: Op,
@@ -121,7 +121,8 @@ impl Engine {
         self.nodes.table.changed.notify_waiters();
     }
 
-    /// Lets attempts that are out give back what they get, and the releases reach the nodes.
+    /// Waits briefly for attempts in flight to release what they were granted, and for all releases
+    /// to reach the nodes.
     async fn finish(&self) {
         self.nodes.leave();
         let attempts = async {

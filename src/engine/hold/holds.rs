@@ -48,13 +48,14 @@ impl Holds {
         self.schedule.lock().count()
     }
 
-    /// For a client that is closed.
+    /// Waits until no hold is left. Only for a client that is closed, since no other is notified.
     pub(in crate::engine) async fn none_left(&self) {
         until(&self.emptied, || self.count() == 0).await;
     }
 
-    /// Puts a grant under the watchdog, unless the client has been closed. A drain allows one that
-    /// `is_nested` in another hold, or takes the place of one.
+    /// Makes a hold of a grant, and schedules its renewals. Returns `None` if the client has
+    /// closed. A client that is only draining still accepts a hold that `is_nested`: one that is
+    /// taken inside another hold, or replaces one.
     pub(in crate::engine) fn register(
         &self,
         grant: Grant,
@@ -81,7 +82,8 @@ impl Holds {
         Some(hold)
     }
 
-    /// Ends a hold that is lost. A log that blocks must not keep the watchdog from the next.
+    /// Ends a hold that is lost, and releases it. It logs through `Host::report`, so that a log
+    /// that blocks does not keep the watchdog from the next hold.
     pub(in crate::engine) fn end(&self, hold: &Hold, reason: LossReason) {
         if let Some(reason) = hold.end(reason, &*self.nodes.host) {
             self.give_back(hold, reason);
@@ -124,14 +126,15 @@ impl Holds {
         round
     }
 
-    /// The permit of this semaphore that the client has freed last. Each is given out once.
+    /// The permit of this semaphore that the client has released last, which is likely still free.
+    /// Each is returned only once, so that two callers do not go for the same.
     pub(in crate::engine) fn freed_permit(&self, spec: &Arc<LockSpec>) -> Option<u16> {
         let mut freed = self.freed_permits.lock();
         let at = freed.iter().position(|(other, _)| other == spec)?;
         freed.remove(at).map(|(_, permit)| permit)
     }
 
-    /// Releases an id that no hold has.
+    /// Releases an owner id that belongs to none of this client's holds, such as a hand-off's.
     pub(in crate::engine) fn release_id(&self, ownership: &Arc<Ownership>) {
         let (ownership, expires) =
             (ownership.clone(), self.nodes.now() + self.nodes.config.max_ttl);
@@ -140,12 +143,14 @@ impl Holds {
 
     fn give_back(&self, hold: &Hold, reason: LossReason) -> Option<Arc<Round>> {
         let Grant { ownership, waiter, lease, .. } = &hold.grant;
-        // Its minimum hold would block a few nodes for the next holders, and keep nobody out.
+        // A quorum no longer has this hold. Its minimum hold would keep nobody out, and would only
+        // block the remaining nodes for the next holders.
         if reason == LossReason::Taken {
             ownership.keep_no_longer();
         }
         let round = ownership.remove_user().then(|| {
-            // A node that the adopter missed still has the hand-off.
+            // If this hold came from a hand-off, a node that missed the adoption still has the lock
+            // under the hand-off's id.
             ownership.adopted().inspect(|handoff| self.release_id(handoff));
             let expires = hold.last_validity().end().max(self.nodes.now()) + lease.ttl;
             let entry = waiter.map(QueueEntry::removal);
@@ -158,14 +163,16 @@ impl Holds {
             freed.truncate(usize::from(permits::MOST) - 1);
             freed.push_front((ownership.spec.clone(), permit));
         }
-        // Only now, so that a drain's barrier comes after the release.
+        // Removed only after the release is queued. A drain goes on once no hold is left, and then
+        // waits only for the ops that are queued by then.
         if self.schedule.lock().remove(hold.id) == 0 && self.admission.is_closed() {
             self.emptied.notify_waiters();
         }
         round
     }
 
-    /// Sets the gauge of the oldest hold. A client that holds nothing leaves it to the others.
+    /// Sets the gauge of the oldest hold's age. All clients of the process share it, so one that
+    /// holds nothing sets it to zero once, and then leaves it alone.
     pub(in crate::engine) fn report_oldest(&self) {
         let age = self.schedule.lock().oldest().map(|sent| self.nodes.now() - sent);
         if self.has_reported_age.swap(age.is_some(), SeqCst) || age.is_some() {

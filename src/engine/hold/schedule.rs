@@ -1,4 +1,5 @@
-//! A client's holds, ordered by when the watchdog must next look at each.
+//! A client's holds, ordered by when the watchdog, which renews and ends them, must next look at
+//! each.
 
 use super::state::Hold;
 use crate::proto::Moment;
@@ -14,7 +15,8 @@ pub(in crate::engine) enum NextStep {
     Renew,
     /// Only end it at the end of its validity.
     Expire,
-    /// The same, while a renewal is out. With `again`, another is to follow at once.
+    /// A renewal is in flight, so only end the hold at the end of its validity. With `again`,
+    /// another renewal is to follow as soon as this one ends.
     AwaitRenewal {
         again: bool,
     },
@@ -31,7 +33,7 @@ pub(in crate::engine) struct Schedule {
     entries: BTreeMap<u64, Entry>,
     schedule: BTreeSet<(Moment, u64)>,
     issued: u64,
-    /// The watchdog, and when it wakes by itself.
+    /// When the sleeping watchdog will wake by itself, and the waker to wake it sooner.
     sleeper: Option<(Moment, Waker)>,
 }
 
@@ -81,7 +83,8 @@ impl Schedule {
         self.wake_by(due);
     }
 
-    /// Has every hold get a round at `now`. `restarted` says that none is out any more.
+    /// Makes every hold due for a renewal at `now`, or after the one that it has in flight.
+    /// `restarted` says that the watchdog is new, so that none is in flight any more.
     pub(in crate::engine) fn renew_all(&mut self, now: Moment, restarted: bool) {
         for (id, entry) in &mut self.entries {
             match entry.step {

@@ -1,4 +1,4 @@
-//! A lock that is held: its validity, and its one end.
+//! A lock that is held: its validity, and its end, which happens only once.
 
 use crate::error::LossReason;
 use crate::host::Host;
@@ -17,11 +17,12 @@ use tokio::sync::Notify;
 pub(in crate::engine) struct Grant {
     pub(in crate::engine) ownership: Arc<Ownership>,
     pub(in crate::engine) token: FencingToken,
-    /// The waiter that has won it. Nodes that refused may still have its entry.
+    /// The waiter that has won it. Nodes that refused may still have that waiter in their queues,
+    /// so the release removes it.
     pub(in crate::engine) waiter: Option<u64>,
     pub(in crate::engine) lease: Lease,
     pub(in crate::engine) sent: Moment,
-    /// Grants that the slower nodes publish still reach the winning round.
+    /// Kept so that grants which slower nodes publish later are still recorded for this hold.
     pub(in crate::engine) _listener: Option<Arc<Listener>>,
 }
 
@@ -73,7 +74,7 @@ impl Hold {
         self.loss_at(&state, host.now()).map_or(Ok(state.validity), Err)
     }
 
-    /// The validity as a holder sees it, who may be a forked child.
+    /// Like `validity`, for a caller that may be in a forked child, where the hold counts as lost.
     pub(in crate::engine) fn validity_here(&self, host: &dyn Host) -> Result<Validity, LossReason> {
         if host.is_inherited() { Err(LossReason::Forked) } else { self.validity(host) }
     }
@@ -83,7 +84,8 @@ impl Hold {
         self.state.lock().validity
     }
 
-    /// Counts a quorum's renewal from before `sent`. Returns how much validity had been left.
+    /// Extends the validity after a quorum has confirmed a renewal that left no earlier than
+    /// `sent`. Returns how much validity was left before that.
     pub(in crate::engine) fn prolong(
         &self,
         sent: Moment,

@@ -20,13 +20,13 @@ use std::time::Duration;
 /// repairs a hand-off, so a node that is left out stays without it.
 const STRAGGLERS: Duration = Duration::from_millis(50);
 
-/// A lock that waits for its adopter.
+/// A hand-off: a lock that waits on the nodes for another process to resume it.
 #[derive(Clone)]
 pub(crate) struct Detached {
     pub(crate) spec: Arc<LockSpec>,
     /// The number of the owner id that has the keys.
     pub(crate) id: u128,
-    /// With what was left of `max_hold` and `min_hold`.
+    /// The lease, with `max_hold` and `min_hold` reduced to what was left of them at the detach.
     pub(crate) lease: Lease,
 }
 
@@ -51,7 +51,7 @@ pub(crate) async fn detach(guard: Arc<HoldGuard>) -> Result<Detached> {
         let (round, validity, lease) = transfer.run(nodes, ttl).await?;
         wait_for_stragglers(nodes, &round, validity).await;
         transfer.check(validity)?;
-        // No release is sent for the hand-off's id.
+        // This user is never removed, so dropping `transfer` does not release the hand-off.
         transfer.successor.add_user();
         transfer.is_done = true;
         Ok(Detached { spec, id: transfer.successor.number, lease })
@@ -71,7 +71,8 @@ pub(crate) async fn downgrade(guard: Arc<HoldGuard>) -> Result<Arc<HoldGuard>> {
         let (handle, hold) = (guard.handle.clone(), guard.hold.clone());
         let engine = handle.enter_own();
         let (nodes, Grant { ownership: writer, token, lease, .. }) = (&engine.nodes, &hold.grant);
-        // This client's next writer may have no entry yet, and later readers must not pass it.
+        // This client's next writer may not be in the nodes' queues yet. Put it there first, so
+        // that later readers cannot pass it.
         engine.queues.hand_over(&writer.spec, || ());
         let mut spec = LockSpec::clone(&writer.spec);
         spec.mode = Mode::Shared;
@@ -97,8 +98,9 @@ pub(crate) async fn downgrade(guard: Arc<HoldGuard>) -> Result<Arc<HoldGuard>> {
     observed.end(outcome.await)
 }
 
-/// `problem` says why this kind of lock cannot be `verb`. A refusal leaves the lock as it is, and
-/// gives the guard back with the error.
+/// Unwraps the only guard of a hold. It fails if the owner has re-entered the lock, or if there is
+/// a `problem`, which says why this kind of lock cannot be detached or downgraded (`verb`). The
+/// lock then stays held, and the error carries the guard.
 fn sole_guard(guard: Arc<HoldGuard>, verb: &str, problem: Option<&str>) -> Result<HoldGuard> {
     guard.check()?;
     let (guard, problem) = match problem {
@@ -115,8 +117,9 @@ fn sole_guard(guard: Arc<HoldGuard>, verb: &str, problem: Option<&str>) -> Resul
     Err(Error::invalid(message).with_guard(guard))
 }
 
-/// A hold that has ended for its holder and the watchdog, and is not yet released. It stays on the
-/// schedule, so that a drain waits for it. Dropping this releases it, and its `successor`.
+/// A hold on its way to a new owner id, the `successor`. Its holder can no longer use it and it is
+/// not renewed, but it still counts as a hold, so that a drain waits for it. Dropping this releases
+/// the old id, and the successor too unless a hold or a hand-off has taken that over.
 struct Transfer {
     guard: HoldGuard,
     reason: LossReason,
@@ -187,14 +190,14 @@ impl Drop for Transfer {
     }
 }
 
-/// The hold's lease, with its two limits counted from `now`.
+/// The hold's lease, with `max_hold` and `min_hold` reduced to what is left of them at `now`.
 fn rest_of_lease(hold: &Hold, now: Moment) -> Lease {
     let Grant { lease, sent, .. } = hold.grant;
     let min_hold = hold.grant.ownership.kept_until() - now;
     Lease { max_hold: lease.max_hold.map(|limit| (sent + limit) - now), min_hold, ..lease }
 }
 
-/// Gives the other nodes their time, in a round that a quorum has decided.
+/// Waits briefly for the remaining answers of a round that a quorum has decided.
 async fn wait_for_stragglers(nodes: &Nodes, round: &Round, validity: Validity) {
     let now = nodes.now();
     let grace = STRAGGLERS.max((now - round.started) * 2).min((validity.end() - now) / 4);

@@ -93,7 +93,8 @@ impl Watchdog {
     async fn keep(&self, hold: Arc<Hold>) {
         let lease = hold.grant.lease;
         let Ok(before) = hold.validity(self.host()) else { return };
-        // A fixed lease gets a round only to be repaired, for no longer than it has left.
+        // A fixed lease is never prolonged. It gets here only to repair nodes that lack it, so it
+        // asks for no more than the time that it has left.
         let ttl = if lease.fixed { before.end() - self.nodes.now() } else { lease.ttl };
         let (outcome, round) = self.renew(&hold, ttl, Renewing::Plain).await;
         self.holds.report_oldest();
@@ -104,7 +105,7 @@ impl Watchdog {
             (due, step) = (Moment::NEVER, NextStep::Expire);
         } else if outcome != Renewal::Kept {
             due = self.nodes.now() + renewal::retry_pause(lease, self.nodes.config.drift);
-            // The lock cannot wait for the pause between two reconnects.
+            // Reconnect at once. The lease could run out during the usual pause between reconnects.
             self.discovery.request();
         }
         let mut schedule = self.holds.schedule.lock();
@@ -124,7 +125,8 @@ impl Watchdog {
         let (nodes, Grant { ownership, token, .. }) = (&self.nodes, &hold.grant);
         let op = |how| Op::Renew { ownership: ownership.clone(), ttl, how };
         let repair = op(Renewing::Repair((*token).into()));
-        // If an operator has lowered the stored `max_ttl` below this lease, that has it raised again.
+        // Called for its side effect: if an operator has lowered the stored `max_ttl` below this
+        // lease, it makes the client raise `max_ttl` again.
         nodes.table.allows(ttl);
         let mut round = nodes.ask(&op(how), nodes.now());
         let mut outcome = round.until(|votes| votes.renewal()).await;
@@ -149,8 +151,9 @@ impl Watchdog {
         (outcome, round)
     }
 
-    /// Renews everything when a node begins to serve, and so repairs it. Without this a rolling
-    /// restart would wear any long hold down.
+    /// Renews every hold whenever a node begins to serve, which writes the locks back to that node.
+    /// Otherwise a rolling restart could take a hold off one node after another, until it had no
+    /// quorum.
     pub(in crate::engine) async fn repair_returning_nodes(&self) {
         let (table, mut seen) = (&self.nodes.table, 0);
         loop {

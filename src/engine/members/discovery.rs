@@ -1,4 +1,5 @@
-//! Discovery: reading every node and doing the chores that are due, one run at a time.
+//! Discovery: reading every node, and then doing whatever upkeep of the set is due, such as seating
+//! a node that has restarted. One run goes at a time.
 
 use super::upkeep;
 use crate::host::{before, sleep_until};
@@ -9,10 +10,11 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::sync::Notify;
 
-/// How long a new client's caller waits for the other nodes once a quorum has answered, so that its
-/// first lock reaches them all, and a second set among them is found before it.
+/// How long a new client's caller waits for the other nodes once a quorum has answered. Its first
+/// lock then reaches them all, and a list that mixes two sets is noticed before that lock is taken.
 const STRAGGLERS: Duration = Duration::from_millis(10);
-/// A check of the clocks lasts this many round trips, whose blur is then far less than a slew.
+/// A check of the clocks lasts this many round trips. Each reading is uncertain by one round trip,
+/// which is then small beside the error of a clock that a time daemon is slewing.
 const TRIPS_PER_CHECK: u32 = 40;
 const LONGEST_CHECK: Duration = Duration::from_secs(2);
 
@@ -52,14 +54,15 @@ impl Discovery {
         self.seek(|| false).await;
     }
 
-    /// The same, but it ends as soon as the table is `enough`.
+    /// Like `refresh`, but returns as soon as `enough` is true.
     pub(crate) async fn seek(&self, enough: impl Fn() -> bool) {
         let (nodes, number) = (&self.nodes, self.request());
         let found = || nodes.table.until(|| self.has_ended(number) || enough());
         found().await;
         let all_tried = nodes.table.until(|| nodes.table.untried() == 0);
         before(&*nodes.host, nodes.now() + STRAGGLERS, all_tried).await;
-        // That may have rested on a connection that has turned out to be closed.
+        // `enough` may have been true only because of a connection that has since turned out to be
+        // closed.
         found().await;
     }
 

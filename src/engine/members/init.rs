@@ -1,4 +1,5 @@
-//! Starting a set of nodes on an operator's word.
+//! `init` and `init --force`: starting a set without a quarantine, because an operator says that no
+//! lock is held.
 
 use super::upkeep;
 use crate::engine::errors;
@@ -9,10 +10,12 @@ use crate::proto::membership::Stage;
 use crate::proto::membership::chores::{self, Change, Store};
 use crate::proto::membership::survey::{Standing, Survey};
 
-/// Another client's `init` or chore can get in the way of each.
+/// How often to try, since another client that writes to the nodes at the same time can spoil a
+/// try.
 const MOST_TRIES: usize = 4;
 
-/// The error that names the nodes which `is_unfit` picks, if there are any.
+/// Fails if `is_unfit` picks any node that is out, by its index. The error begins with `what`, and
+/// gives each such node's cause.
 pub(super) fn refuse(nodes: &Nodes, what: &str, is_unfit: impl Fn(usize) -> bool) -> Result<()> {
     let unfit = |(index, info): (usize, &NodeInfo)| {
         Some((info.label.clone(), info.error().filter(|_| is_unfit(index))?.clone()))

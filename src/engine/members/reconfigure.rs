@@ -1,7 +1,11 @@
 //! Changing the members and `max_ttl` while locks are held, one step at a time.
 //!
-//! Quorums of two neighbouring versions overlap, and each step waits until nothing of the version
-//! before it matters. Which step comes next is agreed as in Paxos, with a lock's token as the ballot.
+//! Each step makes a new version of the *roster*, the list of members, which differs from the last
+//! in one member at most. So any quorum of the old version overlaps any of the new. Before the next
+//! step, the leases of the old version are waited out and its tokens are covered by a floor.
+//!
+//! The members agree on each step as in Paxos. The ballot is the token of a lock that `reconfigure`
+//! takes for itself, so a later run has a higher one.
 
 use super::{init, upkeep};
 use crate::engine::driver::Handle;
@@ -25,7 +29,8 @@ const LONGEST_LEASE: Duration = Duration::from_secs(5);
 /// How long members may take to show a change, beyond any quarantine that they are in.
 const PATIENCE: Duration = Duration::from_secs(10);
 const BETWEEN_READINGS: Duration = Duration::from_millis(50);
-/// Every seat of the largest set removed and added, a step that was begun, and a new `max_ttl`.
+/// Enough to remove and add every seat of the largest set, finish a step that an earlier run began,
+/// and change `max_ttl`.
 const MOST_STEPS: usize = 2 * crate::config::MOST_NODES + 2;
 const WHAT: &str = "the members were not changed as asked";
 
@@ -52,7 +57,8 @@ pub(crate) async fn reconfigure(
 
     let ttl = LONGEST_LEASE.min(nodes.config.max_ttl).min(before.limit());
     let spec = Arc::new(LockSpec::reserved(&nodes.config.prefix, LOCK));
-    // Long enough to watch the lease of one that was killed.
+    // Long enough to watch the lease run out, if a `reconfigure` was killed while it held this
+    // lock.
     let wait = WaitPolicy::For(ttl * 2 + nodes.config.node_timeout);
     let lock = acquire(handle, Call::new(&spec, Lease::renewing(ttl)), wait).await;
     let lock =
@@ -84,7 +90,7 @@ impl Reconfiguration<'_> {
             self.settle().await?;
             let Membership { roster: present, .. } = self.known()?;
             self.spread(&present.members, |it| it.promised = ballot).await?;
-            // Some quorum may have accepted what an earlier ballot has proposed.
+            // A quorum may have accepted an earlier run's proposal, so that must be finished first.
             let begun = self.lead(ballot, &present)?.proposal.map(|it| it.roster);
             let own = if begun.is_none() {
                 self.next_roster(std::mem::take(&mut lowers)).await?
@@ -104,14 +110,16 @@ impl Reconfiguration<'_> {
         Err(overtaken())
     }
 
-    /// Makes sure that no lease and no token of the version before the present one matters any more.
+    /// Completes the latest step. It waits until every lease granted under the previous roster has
+    /// ended or been renewed, and then stores a floor above that roster's tokens.
     async fn settle(&self) -> Result<()> {
         let goal = self.known()?;
         let Roster { version, members, former, .. } = &goal.roster;
         if goal.settled >= *version {
             return Ok(());
         }
-        // Every member that stays must know, or a few that restart could revive the old roster.
+        // Every member that stays must store the new roster. One that missed it could revive the
+        // old roster after others restart.
         self.wait_for(Duration::ZERO, |survey| {
             let has = |members| {
                 Quorum::of(<[_]>::len(members)).needed()
@@ -131,7 +139,7 @@ impl Reconfiguration<'_> {
             sleep_until(host, host.now() + (end - host.watch_clock())).await;
         }
 
-        // The connections' own readings may be from before the wait.
+        // Read anew, since the latest probes may be from before the wait and miss later tokens.
         self.nodes.read(u64::MAX).await;
         let highest = |survey: &Survey| {
             let witnesses = survey.answers().filter(|(_, it, _)| {
@@ -145,8 +153,9 @@ impl Reconfiguration<'_> {
         self.spread(members, |it| (it.floor, it.settled) = (floor, *version)).await
     }
 
-    /// The next step towards the target, if one is left. Dead members go first, since each that is
-    /// added raises the quorum.
+    /// The roster of the next step towards the target, if one is left. Dead members are removed
+    /// before any is added, since adding one can raise the quorum. `lowers` allows a step that only
+    /// lowers `max_ttl`.
     async fn next_roster(&self, lowers: bool) -> Result<Option<Roster>> {
         let longest = self.known()?.longest_lease();
         let serves = |survey: &Survey, seat| survey.standings.contains(&Standing::Serving(seat));
@@ -218,7 +227,8 @@ impl Reconfiguration<'_> {
             .ok_or_else(|| init::refuse(self.nodes, WHAT, |_| true).err().unwrap_or_else(overtaken))
     }
 
-    /// All that is known, if this ballot still leads the step after `present`.
+    /// The known membership. It fails if another run has announced a higher ballot, or the roster
+    /// is no longer `present`.
     fn lead(&self, ballot: u64, present: &Roster) -> Result<Membership> {
         let leads = |it: &Membership| it.promised == ballot && it.roster.version == present.version;
         Some(self.known()?).filter(leads).ok_or_else(overtaken)
@@ -235,7 +245,8 @@ impl Reconfiguration<'_> {
             .map(drop)
     }
 
-    /// Does chores until the nodes pass `test`. Some may have a `quarantine` to sit out first.
+    /// Does the set's upkeep, such as writing the membership to members that lag, until the nodes
+    /// pass `test`. The deadline allows for nodes that must first sit out a `quarantine` this long.
     async fn wait_for(
         &self,
         quarantine: Duration,

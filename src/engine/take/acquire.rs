@@ -30,7 +30,8 @@ pub(crate) enum WaitPolicy {
     For(Duration),
 }
 
-/// A busy lock is an error of the kind `Timeout`. The caller has checked the process.
+/// Takes a lock. A busy lock is an error of the kind `Timeout`. The caller must have ruled out a
+/// fork, with `Handle::check_process`.
 pub(crate) async fn acquire(
     handle: &Arc<Handle>,
     call: Call<'_>,
@@ -67,7 +68,8 @@ pub(crate) async fn acquire(
     outcome
 }
 
-/// Adopts a hand-off: a try for keys that nobody else could have. The caller has checked the process.
+/// Adopts a hand-off. It works like a `try_lock`, except that the nodes move the lock from the
+/// hand-off's id instead of granting a free one. The caller must have ruled out a fork.
 pub(crate) async fn resume(
     handle: &Arc<Handle>,
     Detached { spec, id, lease }: &Detached,
@@ -85,7 +87,7 @@ pub(crate) async fn resume(
                 "the hand-off of {spec} is no longer on the nodes: another delivery has resumed it, or it \
                  waited for longer than its lease; if the work may be undone, take the lock anew and look"
             ))),
-            // The nodes that were silent would decide whether it is still there.
+            // Too few nodes refused to show that the hand-off is gone. The silent ones may have it.
             Err(AttemptError::Busy(_)) => {
                 let answers = acquisition.attempts.round().map(|round| round.answers()).unwrap_or_default();
                 let lacking = |it: Answer| if it.refusal().is_some() { Answer::Other } else { it };
@@ -138,7 +140,8 @@ impl<'a> Acquisition<'a> {
                 sleep_until(&*nodes.host, nodes.now() + pause).await;
                 continue;
             }
-            // Clients that all live for a moment would otherwise never see a quarantine end.
+            // A quarantine ends only by watched time. If it is over by the nodes' clocks, stay once
+            // to watch the rest, or clients that each live for a moment would never see it end.
             let unwatched = nodes.table.unwatched_quarantine(nodes.now() - nodes.started);
             let may_stay =
                 worth_waiting(&error).is_ok() && !std::mem::replace(&mut has_stayed, true);
@@ -171,7 +174,8 @@ impl<'a> Acquisition<'a> {
     }
 
     async fn wait_as(&mut self, waiter: &mut Waiter<'_>) -> Result<Arc<Hold>> {
-        // Readers form a queue only once one is refused.
+        // Readers do not block each other, so one joins the local queue only once it has been
+        // refused, or other readers of this client are being refused.
         let mut first_error = None;
         if self.call.spec.mode == Mode::Shared && !waiter.is_behind_others() {
             match self.attempts.make(None).await {

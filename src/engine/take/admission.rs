@@ -1,6 +1,11 @@
 //! Letting attempts in: only as many as the nodes keep up with, and none once the client has closed.
 //!
-//! The rest wait here in the order of their arrival, and their leases have not begun.
+//! The *window* is how many lock names may await the nodes' answers at once, and an attempt's share
+//! of it is its *room*. If the nodes lag even at the smallest window, new attempts are held back
+//! for a *pause*. `proto/throttle.rs` decides both.
+//!
+//! Attempts that are not let in wait here in the order of their arrival. Their leases have not
+//! begun.
 
 use crate::engine::errors;
 use crate::error::Result;
@@ -28,18 +33,22 @@ pub(in crate::engine) struct Admission {
     closed: AtomicBool,
     /// The client has shut down, and not just begun to drain.
     stopped: AtomicBool,
-    /// Notified when a first attempt waits, and whenever one ends after the closing.
+    /// Notified when an attempt begins to wait while no other does, and whenever one ends after the
+    /// client has closed.
     changed: Notify,
 }
 
 struct State {
     throttle: Throttle,
-    /// The keys of the room that was given in this `epoch`, and not yet given back.
+    /// How much of the window is in use, by room that was given out in this `epoch`.
     used: u32,
+    /// Rises when `Admission::run` takes back all room, so that none is given back twice.
     epoch: u64,
     /// How often room was given back.
     returns: u64,
-    /// Those who wait, one entry for each caller: the polls of waiters, and then those that a pause holds for.
+    /// The callers that wait, each with the room that it needs. The first queue has the polls of
+    /// callers already waiting for a lock, which a pause does not stop. The second has all other
+    /// attempts.
     queues: [VecDeque<(u32, oneshot::Sender<Room>)>; 2],
     warned: Option<Moment>,
 }
@@ -71,7 +80,8 @@ impl State {
         self.let_in(nodes);
     }
 
-    /// Gives room to those who wait for it, in their order. A pause holds only for the second queue.
+    /// Gives room to those who wait for it, in their order. During a pause the second queue gets
+    /// none.
     fn let_in(&mut self, nodes: &Nodes) {
         let (window, paused) = (self.throttle.window(), self.is_paused(nodes));
         for queue in self.queues.iter_mut().take(if paused { 1 } else { 2 }) {
@@ -107,8 +117,9 @@ impl Admission {
         }
     }
 
-    /// Waits at most `limit` for room. An attempt that `pauses` also waits out the back-off.
-    /// A drain lets in one that `is_nested` in a hold.
+    /// Waits at most `limit` for room. An attempt that `pauses` also waits for the end of a pause.
+    /// A client that is draining lets an attempt in only if it `is_nested`: its caller holds
+    /// another lock.
     pub(in crate::engine) async fn admit(
         self: &Arc<Self>,
         spec: &LockSpec,
@@ -166,7 +177,8 @@ impl Admission {
         if waited >= self.nodes.config.node_timeout {
             self.warn(waited);
         }
-        // A pause alone turns nobody away, since the nodes may only be far.
+        // If the time ran out while no other attempt is in flight, only a pause was in the way. The
+        // attempt then goes anyway, since the nodes may be far away and not overloaded.
         let alone = || {
             let mut state = self.state.lock();
             (state.used == 0).then(|| state.take_room(spec.names.len() as u32))?.map(Ok)
@@ -176,8 +188,9 @@ impl Admission {
             .map_err(|_| errors::closed(spec))
     }
 
-    /// Ends pauses, and takes back the room of attempts that nobody polls. A stream of them stands
-    /// still while its consumer works, and that consumer may want a lock too.
+    /// Lets attempts in when a pause ends, and takes back the room of attempts whose futures nobody
+    /// polls. That happens in a stream of attempts while its consumer works on one item, and if the
+    /// consumer wants a lock too it would wait for ever.
     pub(in crate::engine) async fn run(&self) {
         let nodes = &self.nodes;
         loop {
@@ -186,7 +199,8 @@ impl Admission {
             let is_stuck = |state: &State| state.used > 0 && state.returns == returns;
             sleep_until(&*nodes.host, nodes.now() + TICK).await;
             if is_stuck(&self.state.lock()) {
-                // Once a quorum has run all that was sent, that room stands for no work of theirs.
+                // Once a quorum has run all that was sent, room that is still in use stands for no
+                // load on the nodes.
                 nodes.barrier().acknowledged().await;
                 sleep_until(&*nodes.host, nodes.now() + TICK).await;
                 let state = &mut *self.state.lock();
@@ -208,7 +222,8 @@ impl Admission {
         }
     }
 
-    /// Whether attempts wait, or one has just given up.
+    /// Whether attempts wait for room. One that has just given up counts until its entry is
+    /// dropped.
     pub(in crate::engine) fn is_limiting(&self) -> bool {
         self.state.lock().waiting() > 0
     }
@@ -217,7 +232,8 @@ impl Admission {
         self.out.load(SeqCst)
     }
 
-    /// For a client that is closed.
+    /// Waits until no attempt is in flight. Only for a client that is closed, since no other is
+    /// notified.
     pub(in crate::engine) async fn none_out(&self) {
         until(&self.changed, || self.attempts_out() == 0).await;
     }
@@ -256,7 +272,7 @@ impl Drop for Waiting<'_> {
 /// An attempt that was let in.
 pub(in crate::engine) struct Admitted {
     admission: Arc<Admission>,
-    /// Until its first answers are in.
+    /// Its room, which it keeps until its first round has ended.
     room: Option<Room>,
 }
 
@@ -265,8 +281,8 @@ impl Admitted {
         &self.admission
     }
 
-    /// The attempt's first round, begun at `sent`, has just ended. That frees its room, since a take
-    /// that stands costs the nodes nothing.
+    /// Reports that the attempt's first round, begun at `sent`, has just ended. That frees its
+    /// room, since waiting in the nodes' queues costs them nothing.
     pub(in crate::engine) fn measured(&mut self, sent: Moment, answered: bool) {
         let (admission, Some(room)) = (&*self.admission, self.room.take()) else { return };
         let sample = Sample { keys: room.keys, sent, ended: admission.nodes.now(), answered };

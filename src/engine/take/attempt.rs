@@ -33,15 +33,17 @@ pub(super) struct Request<'a> {
 /// An attempt that has been sent. Dropping it releases, unless it has become a hold.
 pub(in crate::engine) struct Attempt {
     pub(super) round: Arc<Round>,
-    /// Has the wake-ups and grants for a waiter's take reach the round.
+    /// While this lives, the wake-ups and grants that nodes publish for a waiter reach `round`.
     pub(super) listener: Option<Arc<Listener>>,
     ownership: Arc<Ownership>,
-    /// The waiter's entry. A node that granted has taken it out of its queue, and must put it back.
+    /// The waiter's entry in the nodes' queues. A node that grants removes it, so if the attempt
+    /// fails, the release puts it back.
     entry: Option<QueueEntry>,
     ttl: Duration,
-    /// Whether the keys go back to the hand-off, instead of being freed.
+    /// Whether dropping the attempt gives the lock back to the hand-off, instead of freeing it.
     pub(super) undoes: bool,
-    /// Ends only after the release is queued, since a shutdown waits for it.
+    /// Dropped only after the release is queued, so that a shutdown, which waits for this, sends
+    /// it.
     admitted: Admitted,
 }
 
@@ -109,17 +111,20 @@ impl Attempt {
             _ => None,
         });
         if self.undoes && self.ownership.spec.mode == Mode::Shared {
-            // A node names no reader in its way, so refusals that look alike may be for several deliveries.
+            // Several processes may be resuming this reader's hand-off at once. A refusal does not
+            // name the reader that got it, so several rivals can look like one that has a quorum.
+            // If any node granted, retry as after a split vote.
             votes.iter().any(|(vote, _)| *vote == Vote::Yes).then(|| busy.take_for_a_split());
         } else {
-            // What is left of a hand-off that is gone from a quorum is of no use to anybody.
+            // If a quorum no longer has the hand-off, nobody can resume it. So the nodes that
+            // granted should free the lock, and not restore the hand-off.
             self.undoes &= busy.split;
         }
         Err(AttemptError::Busy(busy))
     }
 
-    /// For an attempt that a quorum has granted. It takes one round trip more if no quorum made the
-    /// same offer.
+    /// Settles the token of an attempt that a quorum has granted. Unless a quorum has made the
+    /// highest offer, that takes a second round, which raises the nodes' counters to it.
     pub(super) async fn win(self, nodes: &Nodes) -> Result<Won> {
         let Self { ownership, round: takes, ttl, .. } = &self;
         permits::settle(ownership, takes);
@@ -190,7 +195,8 @@ impl Won {
         }
     }
 
-    /// For a permit that has become a hold. A node that gave it another permit would keep that from use.
+    /// Once a permit has become a hold, repairs the nodes that did not grant that permit. One that
+    /// granted another would otherwise keep that other permit from use.
     pub(super) fn repair_permit(&self, nodes: &Nodes) {
         let Attempt { ownership, round, ttl, .. } = &self.attempt;
         if ownership.permit.get().is_some() {

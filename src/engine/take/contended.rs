@@ -8,7 +8,8 @@ const SLOTS: usize = 32;
 /// All is forgotten this often.
 const PERIOD_MICROS: u64 = 2_000_000;
 
-/// Ids of local queues, each plus the number of its period. It is only a hint, so one may push out
+/// The ids of contended locks' local queues. Each is stored with the number of the present period
+/// added, so it stops matching when the period ends. This is only a hint, so one id may push out
 /// another.
 #[derive(Default)]
 pub(super) struct Contended([AtomicU64; SLOTS]);

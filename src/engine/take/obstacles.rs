@@ -1,4 +1,5 @@
-//! Saying why a caller waits, when that is more than a busy lock: once, and again when the cause changes.
+//! Logging why a caller waits, when the cause is more than a busy lock. A cause is logged once, and
+//! again only after it has changed.
 
 use crate::error::{Error, NodeCause};
 use crate::observe;
@@ -7,11 +8,12 @@ use crate::script::LockSpec;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-/// What the client has last said, so that a thousand callers with one cause make one line.
+/// A hash of the cause that the client has last logged, so that a thousand callers with one cause
+/// make one line.
 #[derive(Default)]
 pub(in crate::engine) struct Obstacles(AtomicU64);
 
-/// What one caller has last said.
+/// A hash of the cause that one caller has last met.
 #[derive(Default)]
 pub(super) struct Said(Option<u64>);
 

@@ -6,8 +6,8 @@ use crate::proto::retry::Refusal;
 use crate::script::{Answer, Ownership};
 use std::borrow::Cow;
 
-/// The answers as votes for the leading permit, in which a grant of another is a rival's.
-/// Those to any other take stay as they are.
+/// The answers as votes for the leading permit, the one that most nodes have granted. A grant of
+/// another permit counts as a refusal. Answers for other kinds of lock are returned unchanged.
 pub(super) fn as_votes(answers: &[Answer]) -> Cow<'_, [Answer]> {
     let Some(leading) = leading(answers) else { return answers.into() };
     let vote = |answer: &Answer| match *answer {
@@ -21,7 +21,8 @@ pub(super) fn as_votes(answers: &[Answer]) -> Cow<'_, [Answer]> {
     answers.iter().map(vote).collect()
 }
 
-/// For a take that has won: from now on, the owner and the round are about the leading permit.
+/// For an attempt that has won: records the leading permit as the owner's, and makes the round
+/// count only grants of that permit.
 pub(super) fn settle(ownership: &Ownership, round: &Round) {
     if let Some(number) = round.read(|votes| leading(votes.answers)) {
         ownership.permit.get_or_init(|| number);

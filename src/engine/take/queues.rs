@@ -1,6 +1,8 @@
-//! A client's local queues, and the ops that carry their decisions to the nodes.
+//! A client's local queues: one for each lock that its callers wait for. `proto/waiting.rs` decides
+//! which callers have an *entry* in the nodes' own queues, and this file sends the ops for that.
 //!
-//! Ops that move an entry are sent under the one lock, so every node gets them in one order.
+//! This file sends those ops under the mutex of `LocalQueues`, so every node gets them in one
+//! order.
 
 use super::contended::Contended;
 use crate::nodes::Nodes;
@@ -14,13 +16,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::task::{Poll, Waker};
 
-/// Every `lock()` adds one and removes it, so the map moves only pointers.
+/// A queue and its lock. The queue is boxed since every `lock()` adds one to the map and removes
+/// it.
 type Listed = (Arc<LockSpec>, Box<LocalQueue>);
 
 pub(in crate::engine) struct LocalQueues {
     nodes: Arc<Nodes>,
     salt: u64,
-    /// By id. None is empty.
+    /// By `LockSpec::queue_id`. A queue is removed as soon as it is empty.
     queues: Lock<BTreeMap<u64, Listed>>,
     /// How many waiters there have been.
     issued: AtomicU64,
@@ -38,8 +41,9 @@ impl LocalQueues {
         Waiter { queues: self, spec, queue: spec.queue_id(self.salt), number: None }
     }
 
-    /// Calls `release`, for a hold that ends in this client. The client's next waiter has its place
-    /// in the nodes' queues by then, and polls afterwards if no node will wake it.
+    /// Calls `release` for a hold that ends in this client. Before that, it puts the client's next
+    /// waiter into the nodes' queues, so that it keeps its turn. Afterwards it makes the active
+    /// waiters poll, if the nodes cannot wake them.
     pub(in crate::engine) fn hand_over<T>(
         &self,
         spec: &LockSpec,
@@ -151,7 +155,8 @@ impl Waiter<'_> {
     }
 
     pub(super) fn failed(&self, error: AttemptError) {
-        // Readers are left out, since those without a ticket share their attempts.
+        // Readers are never marked as contended. That would give each an entry of its own, and only
+        // readers without one can share an attempt.
         if self.spec.mode != Mode::Shared
             && matches!(&error, AttemptError::Busy(it) if it.is_contention())
         {

@@ -17,10 +17,11 @@ use std::time::Duration;
 
 /// Has the round of a group's attempt, once that is let in.
 pub(super) type RoundSlot = Arc<OnceLock<Arc<Round>>>;
-/// Any member drives it, and it is cancelled with the last.
+/// A group's attempt. Any of its readers may poll it, and it is cancelled when the last drops it.
 type GroupAttempt = BoxFuture<'static, Result<Arc<Won>, AttemptError>>;
-/// The lock, the lease, how long the attempt may wait to be let in, and the members' runtime. The
-/// attempt's timers belong to that, so it must last for as long as any member does.
+/// What readers must have in common to share an attempt: the lock, the lease, how long the attempt
+/// may wait to be let in, and the async runtime. The attempt's timers belong to one runtime, which
+/// could stop while a reader on another still waits.
 type Key = (Arc<LockSpec>, Duration, Duration, Option<u64>);
 type Groups = Lock<BTreeMap<Key, (WeakShared<GroupAttempt>, RoundSlot)>>;
 

@@ -1,4 +1,5 @@
-//! Re-entry: what one owner holds, counted in the client alone.
+//! Re-entry: the locks that one `Owner` holds. Only the client counts re-entries, and the nodes see
+//! a single hold.
 
 use super::acquire::{WaitPolicy, acquire};
 use super::attempts::Call;
@@ -14,7 +15,8 @@ use std::pin::pin;
 use std::sync::{Arc, Weak};
 use tokio::sync::Notify;
 
-/// The hold count is the reference count of a `HoldGuard`, so no retry or cancel can put it wrong.
+/// How often a lock has been entered is the reference count of its `Arc<HoldGuard>`, so no retry or
+/// cancellation can make the count wrong.
 #[derive(Default)]
 pub(crate) struct ReentryTable {
     table: Lock<Table>,
@@ -59,7 +61,8 @@ impl Table {
 }
 
 impl ReentryTable {
-    /// Lets the owner re-enter the reader that one of its holds has become.
+    /// Adds the read lock that a downgrade has made of one of the owner's holds, so that the owner
+    /// can re-enter it.
     pub(in crate::engine) fn add(self: &Arc<Self>, held: &Arc<HoldGuard>) {
         held.reentry.get_or_init(|| Arc::downgrade(self));
         self.table.lock().insert(held);

@@ -1,4 +1,5 @@
-//! Takes that stand in the nodes' queues, so that a release can grant them in its own round trip.
+//! Standing takes: a waiter's refused request stays in the nodes' queues for a moment, so that the
+//! holder's release can grant it without another round trip.
 
 use super::attempt::{Attempt, outcome};
 use super::permits;
@@ -12,16 +13,18 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::Notify;
 
-/// How long a caller may be late for the end of its stand. A future that is kept but not polled
-/// must not sit on a grant for a whole lease, so the driver then gives it back.
+/// How long after the end of its wait a caller may leave its attempt uncollected. A future that is
+/// kept but not polled must not block the lock for a whole lease, so the client's background task
+/// then releases the attempt.
 const UNATTENDED: Duration = Duration::from_secs(1);
 
-/// When the driver ends an attempt, and its number.
+/// An attempt's key: when the background task releases it, and a number that makes the key unique.
 type Place = (Moment, u64);
 
 pub(in crate::engine) struct Stands {
     nodes: Arc<Nodes>,
-    /// Bounded by the callers that wait. With how many there have been.
+    /// The attempts that stand, at most one for each waiting caller; and the counter that numbers
+    /// them.
     attempts: Lock<(BTreeMap<Place, Attempt>, u64)>,
     added: Notify,
 }
@@ -41,7 +44,8 @@ impl Drop for Standing<'_> {
     }
 }
 
-/// Whether the take has won, once that is decided. A node that wakes the waiter will not grant it.
+/// Whether the take has won, or `None` while it still could. A node that has sent a wake-up instead
+/// of a grant will not grant it any more.
 fn verdict(votes: Votes<'_>) -> Option<bool> {
     let answers = permits::as_votes(votes.answers);
     let standing = set_of(answers.iter().map(|it| it.stands())) & !votes.woken;
@@ -55,8 +59,9 @@ impl Stands {
         Self { nodes, attempts: Lock::default(), added: Notify::new() }
     }
 
-    /// Waits until `end` for late grants, and returns the attempt if they have made a quorum. With
-    /// only some of them it waits no longer than `grace`, since they keep those nodes from others.
+    /// Waits until `end` for the nodes to publish grants, and returns the attempt if they make a
+    /// quorum. After the first grant it waits only `grace` longer, since a partial grant blocks
+    /// those nodes for everybody else.
     pub(super) async fn stand(
         &self,
         attempt: Attempt,
@@ -81,7 +86,7 @@ impl Stands {
         before(host, host.now() + grace, round.until(verdict)).await?.then(|| standing.take())?
     }
 
-    /// Gives back the takes of callers that are not polled.
+    /// Releases the attempts whose callers' futures are no longer polled.
     pub(in crate::engine) async fn run(&self) {
         loop {
             until(&self.added, || !self.attempts.lock().0.is_empty()).await;
