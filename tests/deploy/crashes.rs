@@ -160,6 +160,19 @@ async fn one_running_client_sweeps_away_ten_thousand_crashed_holders() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn sweeping_goes_on_after_a_node_has_refused_a_step() {
+    let nodes = initialised(Nodes::of(1), SECOND).await;
+    let sweeper = newcomer(vec![url_with_rules(&nodes[0], "")], SECOND);
+    lock(&sweeper).await.release().await.unwrap();
+    url_with_rules(&nodes[0], "-hscan");
+    let refusals = || nodes[0].cmd::<Vec<redis::Value>>(&["ACL", "LOG"]);
+    eventually("a step is refused", || !refusals().is_empty()).await;
+    url_with_rules(&nodes[0], "");
+    let _crashed = cut_off(&nodes, SECOND).await;
+    eventually("no record is left", || lease_fields(&nodes[0]).is_empty()).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn a_minimum_hold_outlasts_a_holder_that_is_killed() {
     let nodes = initialised(Nodes::of(3), SECOND).await;
     let (route, lease) = (nodes.route(), Lease::renewing(SECOND).min_hold(10 * LONG));

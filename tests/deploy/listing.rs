@@ -106,3 +106,17 @@ async fn a_minority_may_be_down_or_blank_and_a_majority_may_not_be_down() {
         assert_eq!(client.list(start).await.unwrap_err().kind(), ErrorKind::Unavailable);
     }
 }
+
+/// An operator looks here before `init --force`, which is safe only if nobody holds a lock.
+#[tokio::test(flavor = "multi_thread")]
+async fn nodes_that_have_lost_their_data_do_not_say_that_nothing_is_held() {
+    for wiped in [2, 3] {
+        let nodes = Nodes::of(3);
+        let holder = ready(builder(nodes.urls()).lease(redfence::Lease::fixed(LONG))).await;
+        let _guard = lock(&holder).await;
+        nodes[..wiped].iter().for_each(|node| node.run(&["FLUSHALL"]));
+        let error = client(nodes.urls()).list("").await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+        assert_says(error, "quarantine");
+    }
+}

@@ -77,6 +77,21 @@ async fn a_readers_minimum_keeps_out_writers_alone() {
 }
 
 #[tokio::test]
+async fn a_reader_that_is_cancelled_leaves_the_minimum_of_one_that_came_with_it() {
+    let nodes = Nodes::of(3);
+    let route = nodes.route();
+    let client = warmed_up(route.urls()).await;
+    let lock = client.rwlock(NAME).with_lease(Lease::renewing(LONG).min_hold(DAY));
+    // The first round trip takes the lock, and the second stores the minimum.
+    route.iter().for_each(|link| link.delay(ms(400)));
+    let (kept, cancelled) = tokio::join!(lock.read(), tokio::time::timeout(ms(600), lock.read()));
+    assert!(cancelled.is_err());
+    kept.unwrap().release().await.unwrap();
+    catch_up(&client, &nodes).await;
+    assert!(is_busy(&client, NAME).await);
+}
+
+#[tokio::test]
 async fn more_than_a_day_is_invalid() {
     let nodes = Nodes::of(1);
     for minimum in [DAY + ms(1), Duration::MAX] {

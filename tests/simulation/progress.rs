@@ -110,8 +110,14 @@ async fn finish_the_workload(sim: &Sim) -> Outcome {
     loop {
         sleep(200 * MS).await;
         let world = sim.world();
-        // A client whose list has no quorum may wait for ever.
-        let can_win = |it: &Process| it.is_alive() && it.nodes.has_quorum_of(world.members());
+        // A client whose list has no quorum may wait for ever. One that lists only some members may
+        // reach too few of them to bring back a node that has restarted.
+        let members = world.members();
+        let serving = members.filter(|id| world.nodes[id].standing.serves());
+        let can_win = |it: &Process| {
+            let lists_all = it.nodes.within(members) == members;
+            it.is_alive() && (lists_all || it.nodes.within(serving).has_quorum_of(members))
+        };
         match world.working.iter().find(|&&id| can_win(&world.processes[id].0)) {
             None => return Ok(()),
             Some(id) if world.now() > deadline => {
