@@ -4,9 +4,10 @@ use std::time::Duration;
 
 /// How long the nodes keep a lock without hearing from its holder, and whether it is renewed.
 ///
-/// The lease is how long a crashed holder blocks the others. Choose it above the longest pause
-/// that a live holder can suffer. It must be longer than its drift allowance and at most the
-/// client's `max_ttl`; otherwise using it gives [`InvalidInput`](crate::ErrorKind::InvalidInput).
+/// The lease is how long a crashed holder blocks the others. Choose it above the longest pause that
+/// a live holder can suffer. It must be at most the client's `max_ttl`, and longer than the drift
+/// allowance, the part that is set aside for inexact clocks (1% and 2 ms by default). Otherwise
+/// using it gives [`InvalidInput`](crate::ErrorKind::InvalidInput).
 ///
 /// ```
 /// use redfence::Lease;
@@ -29,7 +30,7 @@ pub struct Lease {
 impl Lease {
     pub(crate) const LONGEST_MIN_HOLD: Duration = Duration::from_secs(24 * 60 * 60);
 
-    /// A lease that the watchdog renews every third of `ttl`, for as long as the guard lives.
+    /// A lease that the client renews every third of `ttl`, for as long as the guard lives.
     pub const fn renewing(ttl: Duration) -> Self {
         Self { ttl, fixed: false, max_hold: None, min_hold: Duration::ZERO, period: None }
     }
@@ -45,14 +46,15 @@ impl Lease {
         self
     }
 
-    /// Keeps the name taken until this long after it was acquired, even if it is released sooner.
-    /// So a short job that several hosts start a moment apart runs once. It may be up to 24 hours,
-    /// whatever `max_ttl` is.
+    /// Keeps the name taken until `minimum` after the lock was acquired, even if it is released
+    /// sooner. Use this so that a short job, which several hosts start a moment apart, runs only
+    /// once. `minimum` may be up to 24 hours, whatever `max_ttl` is.
     ///
-    /// A release, a drop or a shutdown does not wait: the name stays taken until that time, by the
-    /// nodes' clocks. It is stored as soon as the lock is won, which takes one more round trip, so it
-    /// outlasts a crash. Nothing restores it on a node that loses its data afterwards.
-    /// So it saves repeated work, and is no substitute for idempotence.
+    /// A release, a drop or a shutdown does not wait for that time: the nodes keep the name taken,
+    /// by their own clocks. The minimum hold is stored on them as soon as the lock is won, in one
+    /// more round trip, so it outlasts a crash of the holder. A node that loses its data afterwards
+    /// does not get it back. So this saves repeated work, but the job must still be safe to run
+    /// twice.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]
@@ -75,8 +77,8 @@ impl Lease {
         self
     }
 
-    /// Renews at this period, which must be shorter than the lease less its drift allowance.
-    /// A fixed lease refuses it.
+    /// Renews every `period`, instead of every third of the lease. The period must be shorter than
+    /// the lease less its drift allowance. On a fixed lease, this gives `InvalidInput`.
     pub const fn renew_every(mut self, period: Duration) -> Self {
         self.period = Some(period);
         self
@@ -87,7 +89,7 @@ impl Lease {
         self.ttl
     }
 
-    /// Whether the watchdog leaves this lease alone.
+    /// Whether this lease is fixed, so that the client does not renew it.
     pub const fn is_fixed(&self) -> bool {
         self.fixed
     }

@@ -1,7 +1,8 @@
 //! Distributed locks over independent Redis nodes (Redlock), with fencing tokens.
 //!
-//! A lock needs a majority of the nodes, so a minority may be slow, dead or freshly restarted.
-//! A watchdog renews it while the [`Guard`] lives, and the guard says when it is lost.
+//! A lock needs a majority of the nodes, called a quorum, so a minority may be slow, dead or
+//! freshly restarted. The client renews the lock in the background while the [`Guard`] lives, and
+//! the guard says when it is lost.
 //!
 //! ```
 //! use redfence::{Client, ErrorKind};

@@ -1,4 +1,5 @@
-//! Every event and metric that the library gives out. A lock's name is never a label.
+//! Every log event and metric that the library gives out. A lock's name is never a metric's label,
+//! since the number of names has no bound.
 
 use crate::error::{Error, ErrorKind, LossReason};
 use crate::token::FencingToken;
@@ -6,7 +7,8 @@ use std::fmt::Display;
 use std::time::Duration;
 use tracing::Span;
 
-/// Runs its body only with the `metrics` feature, and uses the listed values either way.
+/// Runs its body only with the `metrics` feature. The values before `=>` count as used either way,
+/// so that a build without the feature has no warnings.
 macro_rules! measure {
     ($($value:ident),* => $($body:tt)*) => {{
         #[cfg(feature = "metrics")]
@@ -56,7 +58,8 @@ impl<F: Fn() -> Duration> Acquire<F> {
         self.span.clone()
     }
 
-    /// `tried` says that the caller did not wait, so that a busy lock is no time-out.
+    /// `tried` says that the caller made one try without waiting, so a failure counts as `busy` and
+    /// not as `timeout`.
     pub(crate) fn end(mut self, outcome: Result<FencingToken, &Error>, tried: bool) {
         self.outcome = match outcome.map_err(Error::kind) {
             Ok(_) => "acquired",
@@ -131,7 +134,8 @@ pub(crate) fn token_raised() {
     measure!(=> metrics::counter!("redfence_token_raises_total").increment(1););
 }
 
-/// `change` more attempts wait in the client.
+/// Adds `change`, which may be negative, to the attempts that the client holds back because the
+/// nodes are overloaded.
 pub(crate) fn attempts_waiting(change: f64) {
     measure!(change => metrics::gauge!("redfence_attempts_waiting").increment(change););
 }
@@ -183,7 +187,7 @@ pub(crate) fn file_is_stale(what: &str, cause: &dyn std::fmt::Display) {
     tracing::warn!(name: "file_is_stale", "keeping the last {what} that could be read: {cause}");
 }
 
-/// The caller of a lock waits for more than a holder that will end, or is refused for good.
+/// Something other than a live holder keeps a caller from its lock, such as a lack of quorum.
 pub(crate) fn lock_is_out_of_reach(lock: &impl Display, cause: &str) {
     tracing::warn!(name: "out_of_reach", %lock, "cannot get the lock {lock} for now: {cause}");
 }
@@ -233,7 +237,7 @@ pub(crate) fn forget_client(differed: bool, in_quarantine: usize) {
     }
 }
 
-/// `first` says that this is the first news of the node.
+/// `first` says that the client has only just met the node, so this is no recovery worth an `info`.
 pub(crate) fn node_serves(node: &str, first: bool) {
     if first {
         tracing::debug!(node, "node serves");

@@ -42,7 +42,8 @@ pub(crate) async fn until(changed: &Notify, mut test: impl FnMut() -> bool) {
     }
 }
 
-/// The flag keeps a wake-up whose unpark was used up by a wait nested in the future.
+/// Wakes the thread that is in `block_until`. The future may park that thread in a wait of its own,
+/// and so use up the `unpark`. `rung` keeps the wake-up in that case.
 struct Alarm {
     thread: Thread,
     rung: AtomicBool,
@@ -57,7 +58,8 @@ impl Wake for Alarm {
 
 /// Waits for `future` on this thread. `None` if `deadline` comes first.
 pub(crate) fn block_until<F: Future>(deadline: Option<Instant>, future: F) -> Option<F::Output> {
-    // Inside a tokio task, a spent budget would hold the future back until the task yields: never.
+    // Once a tokio task has spent its cooperative budget, tokio's futures stay pending until the
+    // task yields. A task that blocks here never yields, so the budget is turned off.
     let mut future = pin!(tokio::task::unconstrained(future));
     let alarm = Arc::new(Alarm { thread: thread::current(), rung: AtomicBool::new(false) });
     let waker = Waker::from(Arc::clone(&alarm));

@@ -7,7 +7,7 @@ use tokio::sync::{Semaphore, oneshot};
 use super::Client;
 use crate::{Credentials, Lease, RestartPolicy, Result};
 
-/// The bound on calls of a provider that have not returned.
+/// The most calls of a provider that run at once, each on its own thread.
 const MOST_PROVIDERS: usize = 256;
 
 /// The settings of a blocking [`Client`].
@@ -155,7 +155,8 @@ impl ClientBuilder {
 
 type Provided<T> = Result<T, Box<dyn std::error::Error + Send + Sync>>;
 
-/// Gives each call a thread. On tokio's blocking threads, calls that hang would hold up the resolver.
+/// Runs each call of `provider` on a new thread. Tokio's pool of blocking threads also resolves
+/// host names, so calls that hang there could keep the client from connecting.
 fn on_threads<T: Send + 'static>(
     provider: impl Fn(&str) -> Provided<T> + Send + Sync + 'static,
 ) -> impl Fn(String) -> BoxFuture<'static, Provided<T>> {

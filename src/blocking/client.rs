@@ -174,7 +174,8 @@ impl Client {
         block_on(self.0.force_unlock_if(name, owner_id))
     }
 
-    /// The first page of the held locks whose names begin so. See [`crate::Client::list`].
+    /// The first page of the held locks whose names begin with `name_prefix`. See
+    /// [`crate::Client::list`].
     ///
     /// ```
     /// # let nodes = harness::Nodes::of(1);

@@ -50,7 +50,7 @@ impl Guard {
         self.0.permit()
     }
 
-    /// Whether this is a reader's guard, which passes a fence with a shared claim.
+    /// Whether this is a reader's guard. At a fence, a reader calls `claim_shared`.
     pub fn is_shared(&self) -> bool {
         self.0.is_shared()
     }
@@ -83,7 +83,7 @@ impl Guard {
     /// Lends the guard to `work`, and releases.
     pub(super) fn lend<T>(self, work: impl FnOnce(&Self) -> T) -> Outcome<T> {
         let outcome = self.run_to_end(|| work(&self));
-        // A loss after the work had ended takes nothing from it.
+        // The work is done, so neither a later loss nor a failed release changes the outcome.
         let _ = self.release();
         outcome
     }
@@ -103,7 +103,8 @@ impl Guard {
         block_on(self.0.downgrade()).map(Self)
     }
 
-    /// Releases, and waits for the nodes. It fails only if the lock had been lost.
+    /// Releases the lock, and waits until a quorum has done so. It fails with `Lost` if the lock
+    /// had been lost, and with `Unavailable` if nodes refuse the release.
     pub fn release(self) -> Result<()> {
         block_on(self.0.release())
     }

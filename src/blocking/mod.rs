@@ -16,10 +16,10 @@
 //! # Ok::<(), redfence::Error>(())
 //! ```
 //!
-//! Dropping a guard releases in the background. The last of a client's handles waits up to 100 ms
-//! for that, so `main` may simply return. A client in a `static`, or at `std::process::exit`, is
-//! not dropped: call [`Guard::release`] or [`Client::shutdown`] there, or the lock stays taken for
-//! the rest of its lease.
+//! Dropping a guard releases the lock in the background. Dropping the last of a client's clones,
+//! locks and guards waits up to 100 ms for such releases, so `main` may simply return. But a client
+//! in a `static` is never dropped, and `std::process::exit` drops nothing. In those cases call
+//! [`Guard::release`] or [`Client::shutdown`], or the lock stays taken for the rest of its lease.
 
 mod builder;
 mod client;

@@ -40,8 +40,9 @@ impl ClientBuilder {
 
     /// Puts `prefix`, of at most 1 KiB, before every key and channel. The default is none.
     ///
-    /// [`build`](Self::build) refuses one with quotes, invisible characters or an unexpanded
-    /// `${VARIABLE}`, as an env file can leave them: it would not exclude clients that have it clean.
+    /// [`build`](Self::build) refuses a prefix with quotes, invisible characters or an unexpanded
+    /// `${VARIABLE}`, as an env file can leave them. Such a client would lock other keys than the
+    /// clients with the intended prefix, and would not exclude them.
     pub fn key_prefix(mut self, prefix: impl Into<String>) -> Self {
         self.config.prefix = prefix.into();
         self
@@ -59,21 +60,24 @@ impl ClientBuilder {
         self
     }
 
-    /// The lease of locks that set none. The default is renewing, for 30 s or `max_ttl` if that is less.
+    /// The lease of every lock that is not given one by `with_lease`. The default is a renewing
+    /// lease of 30 s, or of `max_ttl` if that is less.
     pub fn lease(mut self, lease: Lease) -> Self {
         self.config.lease = Some(lease);
         self
     }
 
-    /// The longest lease or extension, and so how long a node sits out after a restart.
-    /// The default is 60 s, and the limit 30 days.
+    /// The longest lease or extension that a lock may have. It is also the length of a quarantine:
+    /// a restarted node may have forgotten a lock, so it does not vote for this long. The default
+    /// is 60 s, and the limit 30 days.
     pub fn max_ttl(mut self, max_ttl: Duration) -> Self {
         self.config.max_ttl = max_ttl;
         self
     }
 
-    /// How long a node may take over a reply, or over each step of connecting, before it counts
-    /// as hung. Callers wait for it only if the other nodes cannot decide. The default is 1 s.
+    /// How long a node may take to reply, or to finish each step of connecting, before it counts as
+    /// hung. A call waits for a slow node only if the other nodes cannot decide the outcome. The
+    /// default is 1 s.
     pub fn node_timeout(mut self, timeout: Duration) -> Self {
         self.config.node_timeout = timeout;
         self
@@ -82,9 +86,10 @@ impl ClientBuilder {
     /// How long one attempt to connect may take: the credentials, the host name, TCP, TLS and the
     /// login together. The default is 10 s, or three times `node_timeout` if that is more.
     ///
-    /// By default no caller waits that long: a node counts as hung after `node_timeout`, and joins
-    /// when its attempt succeeds. If you set this, calls that need a node, such as `status` or a
-    /// `try_lock` with no quorum, wait for the client's first attempt to its end.
+    /// By default no caller waits that long: a node counts as hung after `node_timeout`, and is
+    /// used once the attempt succeeds in the background. Setting this changes that. A call that
+    /// needs a node, such as `status` or a `try_lock` that has no quorum without it, then waits
+    /// until the first attempt to connect to that node has ended.
     ///
     /// ```
     /// let far_away = std::time::Duration::from_secs(20);
@@ -99,9 +104,10 @@ impl ClientBuilder {
     /// Asks `provider` for the login at each connect, instead of using those in the URLs. It is
     /// given the node's [address](crate::NodeStatus::address).
     ///
-    /// It runs on the client's task, so it must not block, and should cache what is slow to get.
-    /// If it fails, panics or hangs, that attempt is lost and another is made. The text of its
-    /// error could hold a secret and is never shown, so log it there.
+    /// The provider runs on the task that renews locks, so it must not block, and should cache what
+    /// is slow to get. If it fails, panics or hangs, that attempt to connect fails and another is
+    /// made. redfence never shows the text of the provider's error, which could hold a secret, so
+    /// log the error in the provider.
     ///
     /// ```
     /// use redfence::{Client, Credentials};
@@ -128,9 +134,10 @@ impl ClientBuilder {
         self
     }
 
-    /// The allowance for clocks that run apart: `factor` times the lease, plus `margin`, is taken
-    /// off every validity, and never less than 1 ms. A waiter allows `factor` too, when it watches
-    /// the lease of a holder that has died. The defaults are 0.01 and 2 ms.
+    /// The allowance for clients' clocks that run fast or slow. A holder stops trusting its lease
+    /// early, by `factor` times the lease plus `margin`, and by at least 1 ms. A waiter that times
+    /// a crashed holder's lease waits longer, by `factor` times the lease. The defaults are 0.01
+    /// and 2 ms, with which a lease of 30 s is valid for 29.7 s on Linux.
     pub fn drift(mut self, factor: f64, margin: Duration) -> Self {
         self.config.drift = Drift { factor, margin };
         self
@@ -142,9 +149,10 @@ impl ClientBuilder {
         self
     }
 
-    /// Takes no lock unless the client's list is exactly the members that the nodes have stored.
-    /// Exclusion does not need it, since a quorum is always counted among those members. By default
-    /// a client whose list differs works with a warning, as long as it reaches a quorum.
+    /// Makes the client refuse to lock unless its list of nodes is exactly the members that the
+    /// nodes have stored. Mutual exclusion does not need this, since a quorum is always counted
+    /// among the stored members. By default a client whose list differs logs a warning, and works
+    /// as long as it reaches a quorum.
     ///
     /// ```
     /// let client = redfence::Client::builder(["a:6379", "b:6379", "c:6379"]).require_agreement(true).build()?;
@@ -167,8 +175,8 @@ impl ClientBuilder {
         self
     }
 
-    /// Whether the nodes are told this process's host name and id, for
-    /// [`inspect`](Client::inspect) and `CLIENT LIST` to show. The default is that they are.
+    /// Whether the nodes are told this process's host name and process id, for
+    /// [`inspect`](Client::inspect) and `CLIENT LIST` to show. The default is `true`.
     ///
     /// ```
     /// let client = redfence::Client::builder(["a:6379", "b:6379", "c:6379"]).share_process(false).build()?;
@@ -179,9 +187,9 @@ impl ClientBuilder {
         self
     }
 
-    /// Runs the connections and the watchdog on a background thread, so that locks are renewed
-    /// while the caller's runtime is blocked. The clients of a process share that thread, and
-    /// their futures need no tokio runtime. It costs two thread switches per round trip.
+    /// Runs the connections and renewals on a background thread, so that locks are renewed even
+    /// while the caller's runtime is blocked. The clients of a process share that thread, and their
+    /// futures need no tokio runtime. It costs two thread switches per round trip.
     pub fn dedicated_thread(mut self, dedicated: bool) -> Self {
         self.dedicated_thread = dedicated;
         self
@@ -209,9 +217,9 @@ impl ClientBuilder {
         self
     }
 
-    /// Asks `provider` for the certificates at each connect, so that a client survives their
-    /// renewal. It is called as the provider of [`credentials`](Self::credentials) is. The files
-    /// that `Settings` name need none, as they are read at each connect.
+    /// Asks `provider` for the certificates at each connect, so that a running client picks up
+    /// renewed ones. The rules for the provider of [`credentials`](Self::credentials) apply.
+    /// Certificate files that `Settings` name need no provider, as they are read at each connect.
     ///
     /// Needs the `tls` feature.
     ///
@@ -251,7 +259,7 @@ impl ClientBuilder {
         })
     }
 
-    /// The host is made only for settings that are sound.
+    /// Checks the settings, and only then calls `host` for the client's clock, tasks and network.
     pub(crate) fn build_on(
         self,
         host: impl FnOnce(&Self) -> Result<Arc<dyn Host>>,

@@ -5,19 +5,23 @@ use crate::nodes::Role;
 use std::sync::atomic::Ordering::SeqCst;
 
 impl Client {
-    /// Asks every node how it is. From then on the client seats members that return, watches
-    /// their quarantines and lets them serve, but lengthens no quarantine.
-    /// A hung node delays it by about
-    /// `node_timeout`. Cancelling it does no harm.
+    /// Asks every node for its state. A hung node delays the answer by about `node_timeout`.
+    /// Cancelling it does no harm.
+    ///
+    /// From this call on, the client also helps restarted nodes back: it gives them their seats,
+    /// times their quarantines, and lets them vote again. Unlike a client that takes locks, it
+    /// never makes a quarantine longer.
     pub async fn status(&self) -> Status {
         self.handle.enter().nodes.assume(Role::Tend);
         self.status_read_only().await
     }
 
-    /// As [`status`](Self::status), but it writes nothing, so a blank node shows as in quarantine.
-    /// Nor does it test a write, so a node over its `maxmemory` shows as serving: gate a rolling
-    /// restart on `status` instead.
-    /// A client that has asked for a lock or for `status` goes on looking after its nodes.
+    /// As [`status`](Self::status), but it writes nothing. So a blank node shows as in quarantine,
+    /// and a node that is over its `maxmemory` shows as serving, since only a write would reveal
+    /// that. Between the steps of a rolling restart, use `status` instead.
+    ///
+    /// A client that has already asked for a lock or called `status` still writes in the
+    /// background, to help restarted nodes back.
     ///
     /// ```
     /// # #[tokio::main]
@@ -36,10 +40,11 @@ impl Client {
         Status::of(&engine.nodes)
     }
 
-    /// Watches the clocks of the nodes that answer, for 0.25 s or on slow links up to 2 s, and
-    /// returns a status that has their [rates](crate::NodeStatus::clock_rate) and any warnings. A client
-    /// that has run for some seconds knows those anyway. It writes no more than
-    /// [`status_read_only`](Self::status_read_only), and cancelling it does no harm.
+    /// Times the clocks of the nodes that answer, for 0.25 s or on slow links up to 2 s, and
+    /// returns a status with their [rates](crate::NodeStatus::clock_rate) and any warnings. A
+    /// client that has run for some seconds has these in every status. Like
+    /// [`status_read_only`](Self::status_read_only), it writes nothing itself. Cancelling it does
+    /// no harm.
     ///
     /// ```
     /// # #[tokio::main]

@@ -10,9 +10,10 @@ use std::time::{Duration, SystemTime};
 
 /// One holder of a lock, from [`Inspection::holders`](crate::Inspection::holders).
 ///
-/// What it tells of the client comes from the record that each client keeps on the nodes. There is
-/// none for a client that has shut down. The texts are whatever was written
-/// there, cut to 256 bytes, so escape them before printing. `Display` and `Debug` do.
+/// The host, process id, label, version and start come from a record that each client keeps on the
+/// nodes. They are `None` once that client has shut down. The texts are whatever was written to the
+/// nodes, cut to 256 bytes, so escape them before printing. `Display` and `Debug` escape them for
+/// you.
 ///
 /// ```
 /// # #[tokio::main]
@@ -89,7 +90,7 @@ impl HolderInfo {
         self.version.as_deref()
     }
 
-    /// When the client started,  by a node's clock.
+    /// When the client started, by a node's clock.
     pub fn client_started(&self) -> Option<SystemTime> {
         self.client_started
     }
@@ -99,18 +100,19 @@ impl HolderInfo {
         self.held_for
     }
 
-    /// What it has said of this hold by [`with_note`](crate::Mutex::with_note).
+    /// The note that the holder gave to [`with_note`](crate::Mutex::with_note).
     pub fn note(&self) -> Option<&str> {
         self.note.as_deref()
     }
 
-    /// Whether an operator has [revoked](crate::Client::revoke) it, so that it ends with its lease.
+    /// Whether an operator has [revoked](crate::Client::revoke) this hold, so that it cannot be
+    /// renewed and ends with its lease.
     pub fn is_revoked(&self) -> bool {
         self.revoked
     }
 
-    /// How much of its lease is left by the nodes' clocks. At zero its holder has stopped renewing,
-    /// and the name is free once some client has watched a whole lease pass.
+    /// How much of the lease is left, by the nodes' clocks. Zero means that the holder has stopped
+    /// renewing. The name is then free once some client has timed a whole lease on its own clock.
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
     }
@@ -135,8 +137,10 @@ impl HolderInfo {
         self.value.as_deref()
     }
 
-    /// Those that have a quorum, or would have with what is unknown: a node that gave no answer,
-    /// which is `None`, or holds that a node left out. Ordered by permit and owner id.
+    /// The holders that may have a quorum, ordered by permit and owner id.
+    ///
+    /// `states` has each node's answer, or `None` if it gave none. A node that gave none, or that
+    /// cut its list of holds short, may have any hold, so it counts for every holder.
     pub(super) fn gather(states: &[Option<&KeyState>], quorum: Quorum) -> Vec<Self> {
         let mut copies: BTreeMap<_, Vec<(&KeyState, &StoredHold)>> = BTreeMap::new();
         for state in states.iter().flatten() {
@@ -157,7 +161,8 @@ impl HolderInfo {
         holds.filter_map(|copies: Vec<_>| Self::of(&copies, quorum)).collect()
     }
 
-    /// Of one hold's copies. A node that was slow may have an offer that did not become the token.
+    /// Merges the nodes' copies of one hold. A slow node may still store its own offer instead of
+    /// the final token, so the token that most copies have is preferred.
     fn of(copies: &[&StoredHold], quorum: Quorum) -> Option<Self> {
         let votes = |hold: &&&StoredHold| {
             let alike = copies.iter().filter(|other| other.token == hold.token).count();
@@ -184,8 +189,8 @@ impl HolderInfo {
     }
 }
 
-/// When fewer than a quorum will have a key, or the first loses it if too few are known to have it.
-/// `None` is never.
+/// How long a quorum keeps a key, given the time that each node has left. If fewer than a quorum
+/// are known to have the key, it is the shortest of their times. `None` stands for no expiry.
 pub(super) fn lasts_on_quorum(
     leases: impl Iterator<Item = Option<Duration>>,
     quorum: Quorum,
@@ -206,8 +211,9 @@ impl fmt::Display for HolderInfo {
 mod tests {
     use super::*;
 
-    /// Each node's holds as digits, which give the owner, and end in `+` if it has more. `?` is a
-    /// node that did not answer. A lease has as many seconds left as the node's place, from 1.
+    /// `nodes` has a word for each node. Each digit in it is an owner that has a hold there, `-` is
+    /// no hold, `+` marks a list that was cut short, and `?` is no answer. Leases have 1 s left on
+    /// the first node, 2 s on the second, and so on.
     fn gather(nodes: &str) -> Vec<(char, u64)> {
         let state = |(node, seconds): (&str, u64)| {
             let hold = |digit: char| {

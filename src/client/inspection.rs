@@ -40,7 +40,7 @@ pub struct Inspection {
     queue: Vec<WaiterInfo>,
     #[cfg_attr(feature = "serde", serde(skip_serializing_if = "Vec::is_empty"))]
     pub(super) nodes: Vec<NodeInspection>,
-    /// Whether it is redfence's own, and a quorum shows it.
+    /// Whether `Client::list` shows it: redfence wrote the key, and a quorum has it.
     #[cfg_attr(feature = "serde", serde(skip))]
     pub(super) is_listed: bool,
 }
@@ -177,7 +177,7 @@ impl Holder {
         }
     }
 
-    /// Nodes that count different readers or permits still show one lock.
+    /// Whether two nodes show the same lock. Their counts of readers or permits may differ.
     fn is_same_lock(&self, other: &Self) -> bool {
         match self {
             Self::Shared(_) | Self::Permits(_) => self.kind() == other.kind(),
@@ -193,7 +193,8 @@ impl Inspection {
         let nodes: Vec<_> = all.table.read(|infos| infos.iter().zip(answers).map(node).collect());
         let states: Vec<_> = answers.iter().map(key_state).collect();
         let mut holders = HolderInfo::gather(&states, quorum);
-        // Nodes that leave some out may each leave out others, so together they can report more.
+        // Nodes that cut their lists short may each leave out different holders, so the merged list
+        // can exceed the limit for one node. Cut it back to that.
         let cut_short = || states.iter().flatten().filter(|it| it.left_out > 0);
         holders.truncate(cut_short().map(|it| it.holds.len()).max().unwrap_or(usize::MAX));
         let counts = cut_short().map(|it| it.holds.len().saturating_add(it.left_out));
@@ -241,18 +242,20 @@ impl Inspection {
 
     /// The writer, the leader, the readers or those with a permit; a foreign key has none.
     ///
-    /// Each has a quorum, or would have with the nodes that did not answer. So while some are
-    /// down, a failed attempt's leftover can show beside the true holder. It has at most 1,024.
+    /// Each has a quorum, or would have with the nodes that did not answer. So while some nodes are
+    /// down, what a failed attempt left behind can show beside the true holder. The list has at
+    /// most 1,024 entries.
     pub fn holders(&self) -> &[HolderInfo] {
         &self.holders
     }
 
-    /// How many hold it, which is more than [`holders`](Self::holders) has if that left some out.
+    /// How many hold the lock, including those that did not fit into [`holders`](Self::holders).
     pub fn holder_count(&self) -> usize {
         self.holder_count
     }
 
-    /// How long a quorum keeps the name unless it is renewed. `None` if it is free, or never will be.
+    /// How long a quorum keeps the name unless it is renewed. `None` if the name is free, or is
+    /// taken by a foreign key that never expires.
     pub fn time_left(&self) -> Option<Duration> {
         self.time_left
     }
@@ -262,7 +265,7 @@ impl Inspection {
         self.waiters
     }
 
-    /// The first of those clients, in their order.
+    /// The waiting clients, first in line first. Of a long queue, only the front is shown.
     pub fn queue(&self) -> &[WaiterInfo] {
         &self.queue
     }
@@ -273,7 +276,8 @@ impl Inspection {
     }
 }
 
-/// The nodes that have what most of them have, if that may be on a quorum.
+/// The largest group of nodes that show the same lock. It is empty if that group is no quorum, even
+/// together with the nodes that did not answer.
 fn holding_nodes(nodes: &[NodeInspection], quorum: Quorum) -> Vec<&NodeInspection> {
     let having = |holder: &Holder| {
         let has = |node: &&NodeInspection| node.holder().is_some_and(|it| it.is_same_lock(holder));

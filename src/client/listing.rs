@@ -14,7 +14,7 @@ use std::sync::Arc;
 const PAGE: usize = 1000;
 /// The most holders and waiters that a listed lock shows.
 const MOST_SHOWN: u64 = 16;
-/// The names that one walk of the nodes keeps, so that not every page needs a walk.
+/// How many names are kept from one scan of the nodes, so that not every page needs a new scan.
 const NAMES_PER_SCAN: usize = 65_536;
 /// The names that are looked at in one round trip, which bounds the work of one script call.
 const NAMES_AT_ONCE: usize = 50;
@@ -50,7 +50,7 @@ pub struct Listing {
     position: Position,
 }
 
-/// Each node's part would be most of a list.
+/// Leaves out what each node has of each lock, which would be most of the output.
 #[cfg(feature = "serde")]
 fn without_nodes<S: serde::Serializer>(locks: &[Inspection], to: S) -> Result<S::Ok, S::Error> {
     to.collect_seq(locks.iter().cloned().map(|mut lock| {
@@ -62,10 +62,10 @@ fn without_nodes<S: serde::Serializer>(locks: &[Inspection], to: S) -> Result<S:
 #[derive(Clone, Default)]
 struct Position {
     name_prefix: String,
-    /// What the latest walk found, in order, and how many of them have been looked at.
+    /// The names that the latest scan found, in order. The first `done` have been looked up.
     names: Arc<[String]>,
     done: usize,
-    /// Whether it takes another walk to find the names after those.
+    /// Whether more names follow `names`, for another scan to find.
     needs_scan: bool,
 }
 
@@ -92,10 +92,10 @@ impl Client {
     /// The first page of the locks whose names begin with `name_prefix`, which is plain text and
     /// may be empty. It has redfence's own locks that a quorum shows as held, and no foreign keys.
     ///
-    /// It walks the nodes' records, a few hundred at a time, so it takes longer the more locks
-    /// are held, and delays nobody. The pages are no snapshot: a lock that is held throughout is on
-    /// exactly one, and one that comes or goes meanwhile may be missing. It writes nothing, and
-    /// cancelling it does no harm. [`Listing`] has an example.
+    /// It scans the nodes' lease records a few hundred at a time, so it delays no other client, but
+    /// takes longer the more locks are held. The pages are not a snapshot: a lock that is held
+    /// throughout is on exactly one page, and one that is taken or released meanwhile may be
+    /// missing. It writes nothing, and cancelling it does no harm. [`Listing`] has an example.
     ///
     /// # Errors
     ///
@@ -119,7 +119,8 @@ impl Client {
     }
 
     /// The `count` locks that have been held longest and the `count` that most clients wait for, on
-    /// one page. It walks the records of one node only, which sends back just those names.
+    /// one page. `count` is clamped to between 1 and 500. Only one node is scanned, and it sends
+    /// back just those names.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]

@@ -6,12 +6,14 @@ use crate::engine;
 use crate::error::{Error, Result};
 
 impl Client {
-    /// Makes new, blank nodes a set with this client's `max_ttl`, so that they serve at once.
-    /// On nodes that are a set already it changes nothing, so it is safe to run at each deployment.
+    /// Initialises new, blank nodes, so that they grant locks at once. They store that they are one
+    /// set, and this client's `max_ttl`. On nodes that are a set already it changes nothing, so it
+    /// is safe to run at each deployment.
     ///
-    /// Blank nodes may also be old ones that were wiped under a holder, which is why they otherwise
-    /// wait for `max_ttl`. Calling this is your word that they are not: do not call it at each start
-    /// of a service. If it is cancelled, any client finishes what it has begun.
+    /// Without it, blank nodes grant nothing for `max_ttl`, because they may be old nodes that were
+    /// wiped while somebody held a lock. By calling this you promise that they are not. So do not
+    /// call it at each start of a service: after a wipe, that could let in a second holder. If it
+    /// is cancelled, any client finishes what it has begun.
     ///
     /// ```
     /// # #[tokio::main]
@@ -25,8 +27,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// `Unavailable` or `Misconfigured`, naming each node that is out of reach or unfit. A first
-    /// start needs them all.
+    /// `Unavailable` or `Misconfigured`, naming each node that is out of reach or cannot be used.
+    /// To initialise a set, all of its nodes must answer.
     pub async fn init(&self) -> Result<()> {
         self.handle.check_process()?;
         engine::init(self.handle.enter()).await
@@ -35,9 +37,9 @@ impl Client {
     /// Makes the listed nodes a new set that serves at once, whatever they were. It ends their
     /// quarantines and all holds, and keeps the token counters that it can read.
     ///
-    /// **Nobody may hold a lock.** A holder would go on until its next renewal, beside the next one.
-    /// It is for a developer who has restarted all nodes, and for an operator who has lost a majority
-    /// for good. If it is cancelled, run it again.
+    /// **Nobody may hold a lock.** A holder would not notice until its next renewal, and meanwhile
+    /// another could take the same lock. This call is for a developer who has restarted all nodes,
+    /// and for an operator who has lost a majority for good. If it is cancelled, run it again.
     ///
     /// ```
     /// # #[tokio::main]
@@ -57,12 +59,13 @@ impl Client {
         engine::force_init(self.handle.enter()).await
     }
 
-    /// Makes the members those of `to`, and the stored `max_ttl` this client's, while locks are held
-    /// and taken. The client must list the old nodes and the new ones; `to` is a part of that list,
-    /// and if it is empty, all of it.
+    /// Adds and removes members until they are the nodes in `to`, and stores this client's
+    /// `max_ttl`. Locks work throughout. The client must be built with both the old nodes and the
+    /// new ones, and `to` names those that are to be members. An empty `to` means all of the
+    /// client's nodes.
     ///
-    /// Each node that is added or removed takes `max_ttl`, and so does lowering that. If it is
-    /// cancelled, the set is sound, and calling it again goes on from there.
+    /// It waits `max_ttl` for each node that is added or removed, and also to lower `max_ttl`. If
+    /// it is cancelled, locks still work, and calling it again goes on from there.
     ///
     /// ```
     /// # #[tokio::main]

@@ -35,15 +35,18 @@ use std::time::Duration;
 
 /// Locks on one set of independent Redis nodes.
 ///
-/// Make one per process and clone it: the clones share one connection per node and one watchdog.
-/// These run as a task on the tokio runtime that first uses the client, which needs its I/O and
-/// time drivers. They move to a background thread if that runtime stops, or if it is
-/// single-threaded and the client is used from elsewhere. While it is blocked or idle,
-/// nothing is renewed or released; see [`dedicated_thread`](ClientBuilder::dedicated_thread).
+/// Make one per process and clone it: the clones share one connection per node, and one task that
+/// runs the connections and renews the locks.
 ///
-/// The last of a client's clones, locks and guards blocks for up to 100 ms when it is dropped, if
-/// a release is still on its way. A forked child needs a client of its own, on a new runtime or
-/// the dedicated thread: one that it inherits gives [`Forked`](crate::ErrorKind::Forked).
+/// That task runs on the tokio runtime that first uses the client, which must have I/O and timers
+/// enabled. It moves to a background thread if that runtime stops, or if the runtime is
+/// single-threaded and the client is used from another thread or runtime. While the task's runtime
+/// is blocked or not being run, nothing is renewed or released; see
+/// [`dedicated_thread`](ClientBuilder::dedicated_thread).
+///
+/// Dropping the last of a client's clones, locks and guards blocks for up to 100 ms, if a release
+/// is still on its way. A forked child must build a client of its own, on a new runtime or the
+/// dedicated thread. The parent's client gives [`Forked`](crate::ErrorKind::Forked) there.
 ///
 /// ```
 /// # #[tokio::main]
@@ -79,7 +82,8 @@ impl Client {
     }
 
     /// The exclusive lock called `name`: any text of 1 to 1,024 bytes without `redfence:` in it.
-    /// Another name gives [`InvalidInput`](crate::ErrorKind::InvalidInput) when it is locked.
+    /// With a name that breaks this rule, locking gives
+    /// [`InvalidInput`](crate::ErrorKind::InvalidInput).
     pub fn mutex(&self, name: impl AsRef<str>) -> Mutex {
         self.mutex_all([name])
     }
@@ -110,30 +114,33 @@ impl Client {
         Election::new(&self.handle, name.as_ref())
     }
 
-    /// A new identity whose locks are reentrant.
+    /// A new `Owner`, which can take a lock again that it already holds.
     pub fn owner(&self) -> Owner {
         Owner::new(self.handle.clone())
     }
 
-    /// Adopts a lock that was [detached](Guard::detach), without its having been free between.
+    /// Takes over a lock that was [detached](Guard::detach). The lock is never free in between.
     /// However often a [`Handoff`] is delivered, at most one call gets the lock.
     ///
-    /// The guard has a larger token, so claim the fence anew. It has the lease of the guard that
-    /// was detached, with what was then left of `max_hold` and `min_hold`.
+    /// The new guard has a larger token, so claim the fence again. It has the lease of the detached
+    /// guard, with what was left of `max_hold` and `min_hold` at the detach.
     ///
     /// # Errors
     ///
-    /// `Lost` if another call has adopted it, or it has lapsed. `Unavailable` if no quorum
-    /// answered, `Shutdown`, and `InvalidInput` if this client has another key prefix or a
-    /// `max_ttl` below the lease. These three leave it for another call, and so does cancelling.
+    /// `Lost` if another call has taken the lock over, or its lease has run out.
+    ///
+    /// `Unavailable` if no quorum answered, `Shutdown`, or `InvalidInput` if this client has
+    /// another key prefix or a `max_ttl` below the lease. After any of these, or a cancellation,
+    /// the hand-off can still be resumed.
     pub async fn resume(&self, handoff: &Handoff) -> Result<Guard> {
         self.handle.check_process()?;
         let detached = handoff.open(&self.handle.config().prefix)?;
         engine::resume(&self.handle, detached).await.map(Guard::new)
     }
 
-    /// Refuses new locks, except to an [`Owner`] that holds one already, and waits until every guard has been dropped or lost and its release
-    /// has reached the nodes. Renewal goes on meanwhile. Those who wait for a lock get
+    /// Shuts down gently: refuses new locks, and waits until every guard has been dropped or lost
+    /// and its release has reached the nodes. Held locks are renewed meanwhile, and an [`Owner`]
+    /// that holds one may still take more. Callers that are waiting for a lock get
     /// [`Shutdown`](crate::ErrorKind::Shutdown). Cancelling it leaves the client draining.
     ///
     /// # Errors
@@ -143,9 +150,10 @@ impl Client {
         self.handle.enter().drain(timeout).await
     }
 
-    /// Refuses new locks, signals loss to every guard, and releases their locks. It waits for a
-    /// quorum and at most 100 ms more, so call it before an exit that would not drop the client.
-    /// Once polled, it releases even if cancelled.
+    /// Refuses new locks, signals loss to every guard, and releases their locks. It waits until a
+    /// quorum has confirmed that, and at most 100 ms more for the other nodes. Call it before an
+    /// exit that would not drop the client, such as `std::process::exit`. Once polled, it releases
+    /// even if cancelled.
     pub async fn shutdown(&self) {
         self.handle.enter().shutdown().await;
     }

@@ -67,12 +67,13 @@ impl Client {
         self.unlock_owner(self.spec(name)?, owner(owner_id.as_ref())?, Unlocking::Revoke).await
     }
 
-    /// Deletes the lock on every node that answers, and returns whether any had it. That ends the
-    /// hold of all its readers or permits, or of its leader. Prefer
+    /// Deletes the lock on every node that answers, and returns whether any had it. All its holders
+    /// lose it: every reader, every permit, or the leader. Prefer
     /// [`force_unlock_if`](Self::force_unlock_if), as the lock may have a new holder by now.
     ///
-    /// **This breaks mutual exclusion**: the holder goes on until its next renewal, and only a
-    /// fence stops its writes; [`revoke`](Self::revoke) does not. If cancelled, it may have deleted the lock or not.
+    /// **This breaks mutual exclusion**: the holder does not notice until its next renewal, and
+    /// only a fence stops its writes. [`revoke`](Self::revoke) is the safe alternative. If
+    /// cancelled, it may have deleted the lock or not.
     ///
     /// # Errors
     ///
@@ -107,7 +108,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As [`inspect`](Self::inspect), and `InvalidInput` if `owner_id` has not the form of one.
+    /// As [`inspect`](Self::inspect), and `InvalidInput` unless `owner_id` is `rf:` and 32 hex
+    /// digits.
     pub async fn force_unlock_if(
         &self,
         name: impl AsRef<str>,
@@ -132,8 +134,9 @@ impl Client {
         Ok(count(&answers, |it| matches!(it, Answer::Done)) > 0)
     }
 
-    /// Each node compares the id as it acts, which is what keeps another's hold safe. Looking first
-    /// keeps a leftover of this owner on a minority from passing for the lock.
+    /// Each node compares the owner id in the same step as it acts, so another owner's hold is
+    /// never touched. The first round only looks. Without it, a leftover of this owner on a
+    /// minority would be taken for the lock.
     async fn unlock_owner(
         &self,
         spec: Arc<LockSpec>,
@@ -167,7 +170,8 @@ fn count(answers: &[Answer], test: impl Fn(&Answer) -> bool) -> usize {
     answers.iter().filter(|it| test(it)).count()
 }
 
-/// An operator who has forgotten the prefix sees the key, and not its record.
+/// Fails if the key is held under another key prefix. An operator who types the prefix as a part of
+/// the name reaches the lock's key, but not its lease record, which is stored under the prefix.
 fn check_prefix(spec: &LockSpec, answers: &[Answer]) -> Result<()> {
     let other = |answer: &Answer| {
         let Answer::Seen(finding) = answer else { return None };
@@ -186,7 +190,8 @@ fn check_prefix(spec: &LockSpec, answers: &[Answer]) -> Result<()> {
     })
 }
 
-/// Whether some node has the owner's hold, and no quorum may be another's unless one may be its own.
+/// Whether the lock counts as the owner's: some node has its hold, and either that hold may be on a
+/// quorum or the holds of others cannot be. A node that did not answer could have either.
 fn is_owners(answers: &[Answer], quorum: Quorum) -> bool {
     let (own, other) = (
         count(answers, |it| matches!(it, Answer::Done)),

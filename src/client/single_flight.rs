@@ -1,17 +1,17 @@
-//! Having one caller in the fleet compute what many are missing.
+//! Computing a missing value, such as a cache entry, once for all the processes that need it.
 
 use super::Client;
 use crate::error::Error;
 use crate::lock::Guard;
 
 impl Client {
-    /// Returns what `lookup` finds. If that is nothing, one caller in the fleet runs `compute` under
-    /// the lock `name`, and the others wait together and then look it up.
+    /// Returns what `lookup` finds. If that is nothing, one caller among all processes runs
+    /// `compute` under the lock `name`. The others wait for it, and then call `lookup` again.
     ///
-    /// `compute` must store its result where `lookup` finds it before it returns. If it fails, is
-    /// cancelled or its process dies, another caller takes over. A loss of the lock does not cut it
-    /// short, so it can run twice; it has the guard, to fence what must not. The wait has no limit,
-    /// and cancelling it does no harm.
+    /// Before it returns, `compute` must store its result where `lookup` finds it. If it fails, is
+    /// cancelled or its process dies, another caller takes over. A loss of the lock does not stop
+    /// `compute`, so two callers can run it at once. If that matters, fence its writes with the
+    /// guard that it is given. The wait has no limit, and cancelling it does no harm.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]
@@ -43,7 +43,8 @@ impl Client {
             Ok(Some(guard)) => guard,
             Err(error) if !error.is_retryable() => return Err(error.into()),
             _ => {
-                // Readers all come in at once, when the caller that computes has ended.
+                // Wait as a reader, so that all waiters go on at once when the caller that computes
+                // releases, and not one after another.
                 drop(lock.read().await?);
                 if let Some(found) = lookup().await? {
                     return Ok(found);

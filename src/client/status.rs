@@ -6,8 +6,8 @@ use crate::proto::Moment;
 use std::fmt;
 use std::time::Duration;
 
-/// How long holders are given to repair a node that is fresh from quarantine.
-/// A holder can take 0.75 s just to notice that it serves, and a busy one takes longer.
+/// How long holders are given to put their locks back on a node whose quarantine has just ended. A
+/// holder can take 0.75 s just to notice that the node serves, and a busy one takes longer.
 const SETTLING: Duration = Duration::from_secs(2);
 
 /// The state of every node, from [`Client::status`](crate::Client::status).
@@ -88,7 +88,8 @@ pub struct NodeStatus {
 pub enum NodeState {
     /// It votes.
     Serving,
-    /// It may have forgotten a lock, and sits out until any such lock has expired.
+    /// It has restarted or lost its data, so it may have forgotten a lock. It does not vote until
+    /// any such lock has expired.
     Quarantined,
     /// It is silent, or answers with errors.
     Failing,
@@ -143,12 +144,13 @@ impl Status {
         self.has_quorum
     }
 
-    /// Whether every node [is settled](NodeStatus::is_settled): the gate for a rolling restart.
+    /// Whether every node [is settled](NodeStatus::is_settled). In a rolling restart, wait for this
+    /// before you restart the next node.
     pub fn is_settled(&self) -> bool {
         self.settled
     }
 
-    /// Whether this client's nodes and `max_ttl` are the stored ones.
+    /// Whether this client's list of nodes and its `max_ttl` match what the nodes have stored.
     pub fn is_agreed(&self) -> bool {
         self.agreed
     }
@@ -159,7 +161,8 @@ impl Status {
         self.problem.as_deref()
     }
 
-    /// The stored set, and how this client's settings differ from it. It is empty for blank nodes.
+    /// The members and `max_ttl` that the nodes have stored, and how this client's settings differ.
+    /// The slice has one entry, or none if no stored set was found, as on blank nodes.
     pub fn views(&self) -> &[View] {
         &self.views
     }
@@ -205,7 +208,7 @@ impl NodeStatus {
         self.problem.as_deref()
     }
 
-    /// How much longer the node sits out.
+    /// How much of the node's quarantine is left, if it is in one.
     pub fn quarantine_left(&self) -> Option<Duration> {
         self.quarantine_left
     }
@@ -231,14 +234,15 @@ impl NodeStatus {
         self.clock_offset
     }
 
-    /// The node's seconds in one second of this client's, so 1.08 is 8% fast. Latency blurs it
-    /// towards 1. It takes two probes, which [`check_clocks`](crate::Client::check_clocks) makes.
+    /// How fast the node's clock runs against this client's, so 1.08 is 8% fast. On a slow link the
+    /// figure errs towards 1. It is `None` until the node has been probed twice, which
+    /// [`check_clocks`](crate::Client::check_clocks) does.
     pub fn clock_rate(&self) -> Option<f64> {
         self.clock_rate
     }
 
-    /// What deserves a look, though the node votes: a clock that
-    /// runs fast or slow, has leapt, or is far from the others.
+    /// Faults that do not keep the node from voting: a clock that runs fast or slow, has jumped, or
+    /// is far from the others.
     pub fn warnings(&self) -> &[String] {
         &self.warnings
     }

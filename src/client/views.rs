@@ -39,8 +39,8 @@ pub struct View {
     clients: Vec<ViewClient>,
 }
 
-/// A client that has lately taken locks. One that has stopped has only its id. The texts are whatever
-/// was written to the nodes, cut to 256 bytes, so escape them before printing.
+/// A client that has recently taken locks. Of one that has shut down, only the id is known. The
+/// texts are whatever was written to the nodes, cut to 256 bytes, so escape them before printing.
 ///
 /// ```
 /// # #[tokio::main]
@@ -130,7 +130,7 @@ impl View {
         self.difference.as_deref()
     }
 
-    /// Up to eight clients that have lately taken locks, those that still run first.
+    /// Up to eight clients that have recently taken locks. Those that are still running come first.
     pub fn clients(&self) -> &[ViewClient] {
         &self.clients
     }

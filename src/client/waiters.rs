@@ -32,7 +32,8 @@ pub struct WaiterInfo {
 }
 
 impl WaiterInfo {
-    /// One for each client and lock in a node's queue, in the order of its first caller.
+    /// Merges the entries of a node's queue into one for each client and lock, in the order in
+    /// which each first appears.
     pub(super) fn of(state: &KeyState) -> Vec<Self> {
         let mut clients: Vec<(&str, Self)> = Vec::new();
         for waiter in &state.waiters {

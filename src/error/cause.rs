@@ -39,15 +39,18 @@ pub struct NodeCause {
 pub enum NodeCauseKind {
     /// No connection could be made, or it was closed.
     Unreachable,
-    /// It had not answered when the time ran out, or when the other nodes had settled the outcome.
+    /// The node had not answered when the time ran out, or when the other nodes had already decided
+    /// the outcome.
     NoAnswer,
-    /// It may have forgotten a lock, and sits out until any such lock has expired.
+    /// The node has restarted or lost its data, so it may have forgotten a lock. It does not vote
+    /// until any such lock has expired.
     Quarantined,
-    /// It cannot vote until its setup or the client's is changed, as with a wrong password.
+    /// The node cannot vote until its setup or the client's is changed, as with a wrong password.
     Misconfigured,
-    /// It answered, and does not have the caller's lock.
+    /// The node answered, and does not have the caller's lock.
     NotHeld,
-    /// Anything else that may pass, such as an error reply while it loads its data.
+    /// Any other fault that may go away by itself, such as an error reply while the node loads its
+    /// data.
     Failing,
 }
 
@@ -67,7 +70,7 @@ impl NodeCause {
         self.kind
     }
 
-    /// How much longer a quarantined node was to sit out when the error was made.
+    /// What was left of the node's quarantine when the error was made.
     pub fn quarantine_left(&self) -> Option<Duration> {
         self.quarantine_left
     }

@@ -13,15 +13,15 @@ use std::{fmt, io};
 /// The result of a lock operation.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A hold, whose type belongs to a higher layer.
+/// An `engine::HoldGuard`. Its type is erased, because this layer may not import the engine.
 type AnyHold = Arc<dyn Any + Send + Sync>;
 
 /// Why an operation failed. Match on [`kind`](Self::kind), and log the text, which says what each
 /// node answered. It never contains a password.
 ///
 /// [`node_causes`](Self::node_causes) has those answers as data. The
-/// [`source`](std::error::Error::source) is the one of them that most needs attention, or else the
-/// system's error for a file that could not be read.
+/// [`source`](std::error::Error::source) is the node's answer that most needs attention. If the
+/// error is about a file that could not be read, it is the system's error.
 ///
 /// ```
 /// let error = redfence::Client::builder(["a:6379", "a:6379"]).build().unwrap_err();
@@ -33,10 +33,11 @@ pub struct Error {
     message: String,
     loss: Option<LossReason>,
     causes: Box<[NodeCause]>,
-    /// Never changed, so a panic cannot leave it half written.
+    /// The system's error. It is never changed, so a panic cannot leave it half written.
     io: Option<Arc<AssertUnwindSafe<io::Error>>>,
     holder: Option<Box<str>>,
-    /// The hold of a guard that the failed call has consumed, until the caller takes it back.
+    /// A refused `detach` or `downgrade` has consumed its guard. The lock stays held in here, until
+    /// `into_guard` takes it back.
     guard: Option<Arc<Lock<Option<AnyHold>>>>,
 }
 
@@ -84,9 +85,9 @@ pub enum ErrorKind {
 pub enum LossReason {
     /// A fixed lease ran out.
     Expired,
-    /// No quorum confirmed a renewal before validity ended.
+    /// The lease ran out before a majority of the nodes had confirmed a renewal.
     NotRenewed,
-    /// So many nodes no longer have the lock that it cannot have a quorum.
+    /// So many nodes have lost the lock that no majority has it, as after a forced unlock.
     Taken,
     /// The lease's `max_hold` was reached.
     MaxHold,
@@ -112,8 +113,8 @@ impl Error {
     /// Whether the same call may succeed later with nothing changed: the lock was busy, or too few
     /// nodes answered. Pause before you repeat it.
     ///
-    /// It is false for [`Lost`](ErrorKind::Lost), since that guard stays lost. Whether work that
-    /// was cut short may run again under a new one is for you to decide.
+    /// It is false for [`Lost`](ErrorKind::Lost), since a lost guard stays lost. You can take the
+    /// lock again, but only you know whether the interrupted work is safe to repeat.
     ///
     /// ```
     /// # #[tokio::main]
@@ -131,8 +132,8 @@ impl Error {
         matches!(self.kind, ErrorKind::Timeout | ErrorKind::Unavailable)
     }
 
-    /// Why each node that gave no vote gave none, in the order in which the nodes were listed.
-    /// It is empty if the error is not about nodes, as for a busy lock.
+    /// The reason for each node that did not vote, in the order in which the nodes were listed. It
+    /// is empty if the error is not about nodes, as for a busy lock.
     ///
     /// ```
     /// # #[tokio::main]
@@ -241,7 +242,7 @@ impl fmt::Display for Error {
     }
 }
 
-/// `main` and `unwrap` print this form, so it does not repeat what the text says of each node.
+/// `main` and `unwrap` print this form. It leaves out `causes`, which the message already lists.
 impl fmt::Debug for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Error")
@@ -254,7 +255,8 @@ impl fmt::Debug for Error {
 
 impl std::error::Error for Error {
     fn source(&self) -> Option<&(dyn std::error::Error + 'static)> {
-        // What waiting cannot cure comes first, and last a node that may only have been slower.
+        // A misconfigured node matters most. One that gave no answer matters least, as it may only
+        // have been slower than the others.
         let urgency = |cause: &&NodeCause| match cause.kind() {
             NodeCauseKind::Misconfigured => 0,
             NodeCauseKind::NoAnswer => 2,

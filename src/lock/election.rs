@@ -37,9 +37,9 @@ use std::time::Duration;
 ///
 /// # Cancel safety
 ///
-/// Dropping a campaign leaves the queue, and releases whatever the nodes had granted. Its value is
-/// sent only once it has won, so a campaign that is dropped in that last round trip has led for a
-/// moment, and may have been seen. Any other is never seen.
+/// Dropping a campaign leaves the queue, and releases whatever the nodes had granted. A candidate
+/// sends its value only after it has won, in one more round trip. If it is dropped during that
+/// round trip, observers may see it lead for a moment. If it is dropped earlier, they never see it.
 ///
 /// # Errors
 ///
@@ -58,8 +58,9 @@ pub struct Leader(Leadership);
 
 /// Watches who leads an [`Election`].
 ///
-/// The nodes tell it of each change, so it costs them next to nothing in between. It never shows
-/// a smaller token after a larger one, and may skip a state that has passed by the time it looks.
+/// The nodes notify the observer of each change, so it costs them next to nothing in between. It
+/// never shows a smaller token after a larger one. After several quick changes it may show only the
+/// latest.
 ///
 /// ```
 /// # #[cfg(feature = "testing")]
@@ -85,23 +86,23 @@ impl Election {
         Self { handle: handle.clone(), spec, lease: handle.config().default_lease() }
     }
 
-    /// Uses `lease` instead of the client's. It bounds the time for which a crashed leader stays.
+    /// Uses `lease` instead of the client's. A crashed leader is replaced only when its lease ends.
     #[must_use]
     pub fn with_lease(mut self, lease: Lease) -> Self {
         self.lease = lease;
         self
     }
 
-    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
-    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    /// Attaches `note`, such as a request id, to each hold, for [`inspect`](crate::Client::inspect)
+    /// to show. It costs no round trip. With more than 256 bytes, campaigning gives `InvalidInput`.
     #[must_use]
     pub fn with_note(mut self, note: impl AsRef<str>) -> Self {
         self.spec = self.spec.and_then(|spec| spec.with_note(note.as_ref()).map(Arc::new));
         self
     }
 
-    /// Waits to lead, through contention and outages alike. A quorum shows `value` by the time
-    /// that this returns.
+    /// Waits to become the leader, with no time limit, even while the nodes are down. By the time
+    /// it returns, `value` is stored on a quorum.
     pub async fn campaign(&self, value: impl AsRef<str>) -> Result<Guard> {
         self.campaign_timeout(value, Duration::MAX).await
     }
@@ -116,7 +117,8 @@ impl Election {
         self.stand(checked(value.as_ref())?, WaitPolicy::For(timeout)).await
     }
 
-    /// Leads if nobody does, or waits to. `None` always means busy.
+    /// Becomes the leader if nobody leads and no other candidate waits. `None` always means that
+    /// the name is busy; too few nodes give an error.
     pub async fn try_campaign(&self, value: impl AsRef<str>) -> Result<Option<Guard>> {
         match self.stand(checked(value.as_ref())?, WaitPolicy::Try).await {
             Err(error) if error.kind() == ErrorKind::Timeout => Ok(None),
@@ -162,7 +164,8 @@ fn checked(value: &str) -> Result<Arc<str>> {
 }
 
 impl Leader {
-    /// What it campaigned with. That is another program's text, so escape it for a terminal or a log.
+    /// The value that the leader campaigned with. Another program wrote it, so escape it for a
+    /// terminal or a log.
     pub fn value(&self) -> &str {
         &self.0.value
     }
@@ -180,8 +183,8 @@ impl Observer {
     /// # Errors
     ///
     /// [`Unavailable`](ErrorKind::Unavailable) if no quorum answers, at most once a second. The
-    /// observer stays usable, and gives the present leader once the nodes are back. Any other
-    /// error is for good, such as [`Shutdown`](ErrorKind::Shutdown) once the client stops.
+    /// observer stays usable, and gives the present leader once the nodes are back. Any other error
+    /// is permanent, such as [`Shutdown`](ErrorKind::Shutdown) once the client stops.
     pub async fn next(&mut self) -> Result<Option<Leader>> {
         let spec = self.election.spec()?;
         let engine = self.election.handle.enter();

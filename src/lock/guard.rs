@@ -13,12 +13,15 @@ use std::sync::Arc;
 use std::time::Duration;
 use tracing::{Instrument, Span};
 
-/// A lock that a quorum has granted. Dropping it releases the lock on every node; that never
-/// panics, and needs no runtime. It blocks only as the last handle of its client, for up to
-/// 100 ms, so that the release outruns the end of `main`.
+/// A held lock. Dropping the guard releases the lock on every node, never panics, and needs no
+/// runtime.
 ///
-/// A guard can outlive its lock, so pass its [`token`](Self::token) to a [`fence`](crate::fence)
-/// with every write. Loss is permanent.
+/// The drop does not block, unless this guard is all that is left of its client. Then it waits up
+/// to 100 ms, so that the release reaches the nodes before `main` ends.
+///
+/// The lock can be lost while the guard lives, as when the process is paused past its lease. So
+/// pass the [`token`](Self::token) to a [`fence`](crate::fence) with every write. A guard that has
+/// lost its lock never gets it back.
 ///
 /// ```
 /// # #[tokio::main]
@@ -63,13 +66,13 @@ impl Guard {
     }
 
     /// This hold's fencing token, which is larger than that of every earlier holder. Readers who
-    /// hold the lock side by side have no order among themselves, and may have the same.
+    /// hold the lock side by side have no order among themselves, and may have equal tokens.
     pub fn token(&self) -> FencingToken {
         self.held.token()
     }
 
-    /// The names that this guard keeps, sorted, and without the client's key prefix. A guard from
-    /// a re-entry has all those of the first.
+    /// The names that this guard holds, sorted, and without the client's key prefix. If an `Owner`
+    /// has re-entered a lock, they are all the names of that lock, even if it asked for fewer.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]
@@ -93,12 +96,12 @@ impl Guard {
     }
 
     /// The number of this guard's permit, from 0, if it is from a [`Semaphore`](crate::Semaphore).
-    /// Its token is then in order only with the earlier holders of that permit.
+    /// The guard's token can then be compared only with those of other holders of the same permit.
     pub fn permit(&self) -> Option<u32> {
         self.held.permit().map(u32::from)
     }
 
-    /// Whether this is a reader's guard, which passes a fence with a shared claim.
+    /// Whether this is a reader's guard. At a fence, a reader calls `claim_shared`.
     pub fn is_shared(&self) -> bool {
         self.held.spec().mode == crate::script::Mode::Shared
     }
@@ -114,13 +117,14 @@ impl Guard {
         self.held.remaining().is_ok()
     }
 
-    /// Ends when the lock does, at the end of its validity at the latest, and says why. The
-    /// future does not keep the lock; after a release it gives [`LossReason::Released`].
-    /// Cancelling it does nothing.
+    /// A future that completes when the lock ends, and says why. That is at the latest when
+    /// `remaining` reaches zero. The future does not keep the lock held; after a release it gives
+    /// [`LossReason::Released`]. Cancelling it does nothing.
     ///
-    /// It runs on any executor, and is woken even if the program's log or metrics have blocked the
-    /// client. On a single-threaded runtime they would block this task too, unless the client has
-    /// a [`dedicated_thread`](crate::ClientBuilder::dedicated_thread).
+    /// It runs on any executor, and is woken even if the client is stuck in the program's log
+    /// writer or metrics recorder. On a single-threaded runtime, though, a stuck client blocks your
+    /// task too, unless the client has a
+    /// [`dedicated_thread`](crate::ClientBuilder::dedicated_thread).
     pub fn lost(&self) -> impl Future<Output = LossReason> + Send + 'static + use<> {
         self.held.lost()
     }
@@ -130,11 +134,12 @@ impl Guard {
     /// # Errors
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the lock is lost first, in which case the work is
-    /// dropped, and also if the work ended after validity did.
+    /// dropped. Also if the work completed, but the lock was no longer valid by then.
     pub async fn run<F: IntoFuture>(&self, work: F) -> Result<F::Output> {
         let span = self.span();
         let outcome = {
-            // Dropped outside its span, since entering that calls the program's log.
+            // Not `instrument`, which would enter the span to drop the work. That calls the
+            // program's log, and a blocked log must not delay stopping the work.
             let mut work = pin!(work.into_future());
             let traced = poll_fn(|cx| span.in_scope(|| work.as_mut().poll(cx)));
             match select(pin!(self.lost()), traced).await {
@@ -148,15 +153,16 @@ impl Guard {
         outcome
     }
 
-    /// Runs work that must not be cut short, such as a charge, whatever becomes of the lock, even
-    /// if that is lost already. Cancelling drops the work and keeps the lock.
+    /// Runs `work` to its end, even if the lock is lost meanwhile or was lost already. Use it for
+    /// work that must not be cut short, such as a charge. The outcome says whether the lock held.
+    /// Cancelling drops the work and keeps the lock.
     pub async fn run_to_end<F: IntoFuture>(&self, work: F) -> Outcome<F::Output> {
         self.held.attend();
         let output = work.into_future().instrument(self.span()).await;
         Outcome { output, loss: self.held.remaining().err() }
     }
 
-    /// Another guard of the same hold, which is released with the last.
+    /// Another guard of the same hold. The lock is released with the last of its guards.
     ///
     /// It is public only for the Python package, which passes on the guard of a `single_flight`.
     #[doc(hidden)]
@@ -167,7 +173,8 @@ impl Guard {
     /// Lends the guard to `work`, runs that to its end, and releases.
     pub(crate) async fn lend<T>(self, work: impl AsyncFnOnce(&Self) -> T) -> Outcome<T> {
         let outcome = self.run_to_end(work(&self)).await;
-        // Neither a loss after the work nor a release that fails, which is logged, takes from it.
+        // The work is done, so neither a later loss nor a failed release changes the outcome. A
+        // failed release is logged.
         let _ = self.release().await;
         outcome
     }
@@ -176,9 +183,9 @@ impl Guard {
         observe::work_span(self.held.spec(), self.token())
     }
 
-    /// Makes the lock valid for `ttl` from now, less the drift allowance, unless it already is.
-    /// It never shortens the lock, and never passes `max_hold`. If cancelled, the nodes may keep
-    /// the key for longer, but the validity stays as it was.
+    /// Makes the lock valid for at least `ttl` from now, less the drift allowance. It never
+    /// shortens the lock, and never extends it past `max_hold`. If cancelled, the nodes may keep
+    /// the lock for longer, but the guard's validity stays as it was.
     ///
     /// # Errors
     ///
@@ -188,20 +195,22 @@ impl Guard {
         self.held.extend(ttl).await
     }
 
-    /// Leaves the lock to whoever [resumes](crate::Client::resume) the [`Handoff`], in any process.
-    /// It takes two round trips.
+    /// Passes the lock on without freeing it. Send the [`Handoff`] to another process, which
+    /// [resumes](crate::Client::resume) it and so gets a guard. Detaching takes two round trips.
     ///
-    /// The lock is renewed once, and then stays taken for one lease, or for as long as an
-    /// [`extend`](Self::extend) had made it last. Only a `resume` that fails halfway renews it,
-    /// and neither a shutdown nor an exit releases it. Stop writing under this guard's token
-    /// before the call.
+    /// Stop writing under this guard's token before the call. The lock is renewed one last time,
+    /// and then waits for one lease, or longer if an [`extend`](Self::extend) had given it more.
+    /// Neither a shutdown nor an exit of this process releases it. If a `resume` fails halfway, the
+    /// hand-off gets a full new lease on the nodes that it reached.
     ///
     /// # Errors
     ///
-    /// `Lost`; `Unavailable` if no quorum answered; or `InvalidInput` for a semaphore's permit, a
-    /// leader, or a lock that other guards of its [`Owner`](crate::Owner) still keep. `InvalidInput`
-    /// leaves the lock held, and [`Error::into_guard`] gives the guard back. Any other error releases the
-    /// lock as a drop of this guard would, and so does cancelling.
+    /// `InvalidInput` for a semaphore's permit, a leader, or a lock of which its
+    /// [`Owner`](crate::Owner) has other guards. The lock then stays held, and
+    /// [`Error::into_guard`] gives the guard back.
+    ///
+    /// `Lost`, or `Unavailable` if no quorum answered. These release the lock as dropping the guard
+    /// would, and so does cancelling.
     pub async fn detach(self) -> Result<Handoff> {
         engine::detach(self.held).await.map(Handoff::new)
     }
@@ -209,9 +218,9 @@ impl Guard {
     /// Turns a writer or a mutex into a reader in one round trip, so that no other writer comes
     /// between. Readers at the head of the queue are let in.
     ///
-    /// The reader has the same token and lease, and its limits count from the writer's grant. Pass
-    /// a fence with `claim_shared` from now on. For a [`lost`](Self::lost) that was taken from the
-    /// writer, this is a release.
+    /// The reader has the same token and lease, and `max_hold` and `min_hold` still count from the
+    /// writer's grant. At a fence, use `claim_shared` from now on. A future from the writer's
+    /// [`lost`](Self::lost) completes with `Released`, so get a new one from the reader.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]
@@ -233,19 +242,22 @@ impl Guard {
         engine::downgrade(self.held).await.map(Self::new)
     }
 
-    /// Releases the lock, and waits until a quorum has done so. Nodes that cannot be reached are
-    /// only logged, since they get the release when they are back. Cancelling it still releases.
+    /// Releases the lock, and waits until a quorum has done so. Nodes that cannot be reached cause
+    /// no error, only a log entry, since they get the release when they are back. Cancelling it
+    /// still releases. If an `Owner` has other guards of this lock, it stays held until the last of
+    /// them goes.
     ///
     /// # Errors
     ///
     /// [`Lost`](crate::ErrorKind::Lost) if the lock had been lost before the call.
-    /// [`Unavailable`](crate::ErrorKind::Unavailable) if nodes refuse the release, so that the lock stays
-    /// taken until its lease ends. Either way, work that was committed under a fence stands, so do not report it as failed.
+    /// [`Unavailable`](crate::ErrorKind::Unavailable) if nodes refuse the release, so that the lock
+    /// stays taken until its lease ends. Neither undoes work that a fence has accepted, so do not
+    /// report that work as failed.
     pub async fn release(self) -> Result<()> {
         let valid = self.held.check().map(drop);
         match Arc::into_inner(self.held) {
             Some(last) if valid.is_ok() => last.release().await,
-            // A lock that is lost is released by its drop.
+            // Either other guards keep the lock, or it is lost and dropping it cleans up the nodes.
             _ => valid,
         }
     }

@@ -13,19 +13,21 @@ use std::time::Duration;
 
 const OPENING: &str = "rfh";
 const VERSION: u32 = 1;
-/// In bytes. The most names, of the greatest length and wholly escaped, take three quarters of it.
+/// The longest text that is parsed, in bytes. The largest real one, with 256 names of 1,024 bytes
+/// that are all percent-encoded, takes three quarters of this.
 const LONGEST: usize = 1 << 20;
 const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.');
-/// A lease refuses a shorter `max_hold`.
+/// What is left of `max_hold` is rounded up to this, as `resume` would refuse a shorter one.
 const SHORTEST_MAX_HOLD: Duration = Duration::from_millis(1);
 
 /// A lock that [`Guard::detach`](crate::Guard::detach) has left for
 /// [`Client::resume`](crate::Client::resume), in this process or another.
 ///
-/// Its text is one line of ASCII with no spaces or quotes, about 70 bytes and the names. With the
-/// feature `serde` it is that string. Whoever has it and can reach the nodes can take the lock.
-/// Text that was cut short or changed, or is from a later format, parses to
-/// [`InvalidInput`](crate::ErrorKind::InvalidInput).
+/// Send it as text, by `to_string` and `parse`; with the feature `serde` it serializes as that
+/// string. The text is one line of ASCII with no spaces or quotes, of about 70 bytes plus the
+/// names. Whoever has it and can reach the nodes can take the lock. Parsing gives
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput) if the text was cut short or changed, or is in
+/// a newer format.
 ///
 /// ```
 /// # #[cfg(feature = "testing")]
@@ -72,12 +74,12 @@ impl Handoff {
         Self { text: format!("{body}:{}", checksum(&body)), detached }
     }
 
-    /// The names that it keeps, sorted, and without the key prefix.
+    /// The lock's names, sorted, and without the key prefix.
     pub fn names(&self) -> Vec<&str> {
         self.detached.spec.bare_names().collect()
     }
 
-    /// The lock, for a client with the key prefix `prefix`.
+    /// The detached lock. Fails unless `prefix`, the resuming client's key prefix, is the lock's.
     pub(crate) fn open(&self, prefix: &str) -> Result<&Detached> {
         let spec = &self.detached.spec;
         if spec.prefix() == prefix {
@@ -91,7 +93,8 @@ impl Handoff {
     }
 }
 
-/// The 32-bit FNV-1a hash. A text that had lost its last name would otherwise adopt the others.
+/// The 32-bit FNV-1a hash. Without it, a text that was cut short before its last name would still
+/// parse, and `resume` would take only some of the names.
 fn checksum(body: &str) -> String {
     let step = |hash: u32, byte| (hash ^ u32::from(byte)).wrapping_mul(0x0100_0193);
     format!("{:08x}", body.bytes().fold(0x811c_9dc5, step))

@@ -1,4 +1,5 @@
-//! The kinds of lock, the owner that re-enters them, and the guard: thin handles on the engine.
+//! The public kinds of lock, their guard, and `Owner` for reentrant locking. They are thin handles:
+//! `engine` does the work.
 
 mod election;
 mod guard;

@@ -34,9 +34,9 @@ use std::time::Duration;
 /// # Errors
 ///
 /// Every method fails at once with [`InvalidInput`](ErrorKind::InvalidInput) for a bad name or
-/// lease, [`Misconfigured`](ErrorKind::Misconfigured) for what waiting cannot cure,
-/// [`Shutdown`](ErrorKind::Shutdown) once the client stops, and [`Forked`](ErrorKind::Forked) in
-/// a child that has inherited it.
+/// lease, [`Misconfigured`](ErrorKind::Misconfigured) for a fault that waiting cannot cure, such as
+/// a wrong password, [`Shutdown`](ErrorKind::Shutdown) once the client stops, and
+/// [`Forked`](ErrorKind::Forked) in a forked child that uses its parent's client.
 #[derive(Clone)]
 pub struct Mutex {
     handle: Arc<Handle>,
@@ -72,8 +72,8 @@ impl Mutex {
         self
     }
 
-    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
-    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    /// Attaches `note`, such as a request id, to each hold, for [`inspect`](crate::Client::inspect)
+    /// to show. It costs no round trip. With more than 256 bytes, locking gives `InvalidInput`.
     ///
     /// ```
     /// # #[cfg(feature = "testing")]
@@ -91,7 +91,7 @@ impl Mutex {
         self
     }
 
-    /// Waits for the lock, through contention and outages alike.
+    /// Waits for the lock with no time limit, both while it is busy and while the nodes are down.
     pub async fn lock(&self) -> Result<Guard> {
         self.acquire(WaitPolicy::For(Duration::MAX)).await
     }
@@ -106,13 +106,16 @@ impl Mutex {
         self.acquire(WaitPolicy::For(timeout)).await
     }
 
-    /// Takes the lock if nobody holds it or waits for it. `None` always means busy.
+    /// Takes the lock if nobody holds it or waits for it. `None` always means that the lock is
+    /// busy; too few nodes give an error.
     ///
-    /// Of many that try a free lock at once, one wins: a split vote is retried up to 12 times.
+    /// If many try a free lock at once, one of them wins. When they split the nodes so that nobody
+    /// has a majority, each retries, up to 12 times.
     ///
-    /// It returns at once, with one exception. If a holder has crashed or nodes have restarted, and
-    /// no client has watched that lease or quarantine end, a new client stays until it has. That takes
-    /// one lease or one `max_ttl` at most.
+    /// It returns at once, with one exception. A crashed holder's lease, or a restarted node's
+    /// quarantine, ends only when some client has timed it on its own clock. If no client has done
+    /// so yet, a new client waits here while it does. That takes at most one lease or one
+    /// `max_ttl`.
     ///
     /// # Errors
     ///
@@ -136,7 +139,8 @@ impl Mutex {
     ) -> Result<Outcome<F::Output>> {
         let guard = self.lock_timeout(timeout).await?;
         let outcome = guard.run_to_end(work(guard.token())).await;
-        // Neither a loss after the work nor a release that fails, which is logged, takes from it.
+        // The work is done, so neither a later loss nor a failed release changes the outcome. A
+        // failed release is logged.
         let _ = guard.release().await;
         Ok(outcome)
     }

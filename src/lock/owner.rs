@@ -7,15 +7,17 @@ use crate::script::Mode;
 use std::fmt;
 use std::sync::Arc;
 
-/// An identity whose locks are reentrant among its clones, on whatever task or thread they run.
+/// A handle for reentrant locking: it can take a lock again that it already holds. Its clones count
+/// as the same owner, on whatever task or thread they run.
 ///
 /// Taking what the owner already holds costs no round trip, and gives another guard with the
 /// same token and lease. The lock is released with the last of these guards. A write lock can be
 /// re-entered for reading, and a lock on several names for some of them.
 ///
-/// Asking to write while holding only a read, or for names of which the owner holds only a part,
-/// gives [`InvalidInput`](crate::ErrorKind::InvalidInput). Re-entering a lock that was lost gives
-/// [`Lost`](crate::ErrorKind::Lost), until its guards are dropped.
+/// Asking to write while holding only a read lock gives
+/// [`InvalidInput`](crate::ErrorKind::InvalidInput), and so does asking for several names of which
+/// the owner holds only some. Re-entering a lock that was lost gives
+/// [`Lost`](crate::ErrorKind::Lost), until all guards of that lock are dropped.
 ///
 /// ```
 /// # #[tokio::main]

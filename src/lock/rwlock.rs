@@ -7,9 +7,10 @@ use std::time::Duration;
 
 /// A lock for many readers or one writer. Each reader has its own guard and lease.
 ///
-/// Readers and writers share one queue, so neither starves. For the same reason a task that
-/// reads a name twice can wait behind a writer that waits for it; re-enter through an
-/// [`Owner`](crate::Owner) instead. Errors and cancelling are as for [`Mutex`].
+/// Readers and writers share one queue, so neither starves. But a task that reads the same name
+/// twice can deadlock: its second read queues behind a writer, which waits for its first read to
+/// end. Use an [`Owner`](crate::Owner) for such nested reads. Errors and cancelling are as for
+/// [`Mutex`].
 ///
 /// ```
 /// # #[tokio::main]
@@ -39,8 +40,8 @@ impl RwLock {
         Self { reader: self.reader.with_lease(lease), writer: self.writer.with_lease(lease) }
     }
 
-    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
-    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    /// Attaches `note`, such as a request id, to each hold, for [`inspect`](crate::Client::inspect)
+    /// to show. It costs no round trip. With more than 256 bytes, locking gives `InvalidInput`.
     #[must_use]
     pub fn with_note(self, note: impl AsRef<str>) -> Self {
         Self { reader: self.reader.with_note(&note), writer: self.writer.with_note(&note) }

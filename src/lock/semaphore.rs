@@ -13,8 +13,9 @@ use std::time::Duration;
 /// no I/O.
 ///
 /// Each permit has a number, and is a lock of its own, with its own lease. A holder's token is
-/// larger than those of that permit's earlier holders, so a store fences by the name together with
-/// [`Guard::permit`]. Waiters are served in the order of their arrival, across processes.
+/// larger only than those of that permit's earlier holders. So at a fence, claim the name together
+/// with [`Guard::permit`], as in `exports#2`. Waiters are served in the order of their arrival,
+/// across processes.
 ///
 /// While a permit is held, the name is busy for every other kind of lock, and the other way round.
 /// A client with another number of permits finds the name busy too.
@@ -61,14 +62,14 @@ impl Semaphore {
         Self(self.0.map(|lock| lock.with_lease(lease)))
     }
 
-    /// Has [`inspect`](crate::Client::inspect) show `note` with each hold, such as the id of the
-    /// request. It costs no round trip. More than 256 bytes give `InvalidInput` when the lock is asked for.
+    /// Attaches `note`, such as a request id, to each hold, for [`inspect`](crate::Client::inspect)
+    /// to show. It costs no round trip. With more than 256 bytes, acquiring gives `InvalidInput`.
     #[must_use]
     pub fn with_note(self, note: impl AsRef<str>) -> Self {
         Self(self.0.map(|lock| lock.with_note(note)))
     }
 
-    /// Waits for a permit, through contention and outages alike.
+    /// Waits for a permit with no time limit, both while all are held and while the nodes are down.
     pub async fn acquire(&self) -> Result<Guard> {
         self.lock()?.lock().await
     }
@@ -78,7 +79,8 @@ impl Semaphore {
         self.lock()?.lock_timeout(timeout).await
     }
 
-    /// Takes a permit if more are free than callers wait for one. `None` always means busy.
+    /// Takes a permit if there are more free permits than waiters. `None` always means that the
+    /// semaphore is busy; too few nodes give an error.
     pub async fn try_acquire(&self) -> Result<Option<Guard>> {
         self.lock()?.try_lock().await
     }
