@@ -41,8 +41,9 @@ impl Credentials {
         Self { username: None, password: None }
     }
 
-    /// The login that a list of nodes, as [`Client::builder`](crate::Client::builder) takes it,
-    /// has for `address`. With it a provider can read a file of URLs again.
+    /// Finds the node `address`, given as `host:port`, in `list`, and returns its login. The list
+    /// is written as for [`Client::builder`](crate::Client::builder). A provider can use this to
+    /// read a file of URLs again at each connect.
     ///
     /// ```
     /// let list = "redis://:hunter2@redis-a, redis://:swordfish@redis-b";
@@ -73,8 +74,8 @@ impl fmt::Debug for Credentials {
 
 type Ask<T> = dyn Fn(String) -> BoxFuture<'static, Provided<T>> + Send + Sync;
 
-/// A program's source of logins or certificates. Its panics are caught, and it is asked again all
-/// the same.
+/// The program's callback for logins or certificates. If it panics, that one attempt to connect
+/// fails, and the next attempt calls it again.
 pub(crate) struct Provider<T = Credentials>(AssertUnwindSafe<Arc<Ask<T>>>);
 
 impl<T> Provider<T> {
@@ -84,8 +85,8 @@ impl<T> Provider<T> {
         Self(AssertUnwindSafe(Arc::new(move |address| ask(address).boxed())))
     }
 
-    /// Its answer for the node at `address`, or what it did instead. The text of its error may
-    /// hold a secret that we do not know, and so cannot hide, so none of it is passed on.
+    /// The provider's answer for the node at `address`, or else "failed" or "panicked". The text of
+    /// its error is dropped, as it may hold a secret that we cannot recognise and hide.
     pub(crate) async fn ask(&self, address: String) -> Result<T, String> {
         match AssertUnwindSafe(async { (self.0.0)(address).await }).catch_unwind().await {
             Ok(Ok(answer)) => Ok(answer),

@@ -2,7 +2,8 @@
 
 use std::time::Duration;
 
-/// How far a time daemon may slew a client's clock. Linux has a clock that none touches.
+/// Added to the drift factor, since a time daemon may speed a client's clock up or slow it down.
+/// Linux needs none, as it has a clock that no daemon adjusts.
 const SLEW: f64 = if cfg!(any(target_os = "linux", target_os = "android")) { 0.0 } else { 0.1 };
 
 /// How far the clocks of two clients may run apart during a lease.

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Reads `30s` or `1m30s`, and refuses what looks like a slip.
+/// Reads `30s` or `1m30s`. It refuses likely typing errors, such as `5M`, which means five months.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     const FORMS: &str = "write a number and a unit, like 500ms, 1.5s, 30s, 10m or 1m30s";
     let duration = humantime::parse_duration(text).map_err(|_| FORMS)?;
@@ -21,7 +21,8 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     Ok(duration)
 }
 
-/// A duration for one exchange with a node, for which ten minutes or more is a slip.
+/// Reads a time-out for one exchange with a node. It refuses a bare `10m` or more, since `500m` is
+/// most likely meant as `500ms`.
 pub(crate) fn timeout(text: &str) -> Result<Duration, String> {
     let timeout = duration(text)?;
     match terms(text)[..] {

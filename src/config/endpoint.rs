@@ -11,7 +11,8 @@ use super::options::{Options, WEAKENS_TLS};
 
 const DEFAULT_PORT: u16 = 6379;
 
-/// Why an entry is no node. Of the entry it quotes an option's name at most, and never a password.
+/// Why an entry of a node list cannot be read. It may quote an option's name, but nothing else of
+/// the entry, so that it never has a password.
 pub(super) type Fault = Cow<'static, str>;
 
 pub(super) const UNENCODED: &str = "a password must be percent-encoded \
@@ -58,7 +59,8 @@ impl Endpoint {
         }
     }
 
-    /// Reads a URL or a bare `host:port`. `options` are those that stood beside it.
+    /// Reads a URL or a bare `host:port`. `options` come from outside the entry, as in
+    /// `host:port,ssl=true` or from the flags of a `redis-cli` command.
     pub(super) fn parse(entry: &str, options: Options) -> Result<Self, Fault> {
         match Scheme::of(entry) {
             Some(Scheme::Plain) => Self::tcp(entry, false, options),

@@ -1,4 +1,5 @@
-//! The files that settings name. `key` is the setting that names one, for errors.
+//! Reading the files that settings name. Throughout, `key` is the name of the setting, such as
+//! `password_file`, for error messages.
 
 use super::plain;
 use crate::error::{Error, Result};
@@ -31,17 +32,19 @@ fn unreadable(key: &str, path: &Path, cause: &str) -> Error {
     Error::invalid(format!("cannot read {key} {}: {cause}", shown(key, path)))
 }
 
-/// A pipe gives its text once, so it is not read again at a connect.
+/// Whether `path` is something other than a regular file, such as a pipe. That gives its text only
+/// once, so it must not be read again at each connect.
 pub(crate) fn is_pipe(path: &Path) -> bool {
     path.metadata().is_ok_and(|it| !it.is_file())
 }
 
-/// For a file that is read again, since the process may change its directory.
+/// Fixes the path of a file that is read again later, when the working directory may have changed.
 pub(super) fn absolute(path: &Path) -> PathBuf {
     std::path::absolute(path).unwrap_or_else(|_| path.to_owned())
 }
 
-/// A path for a message. People put the secret itself where the path of its file belongs.
+/// A path for a message. A secret's path is hidden if there is no such file, because people put the
+/// secret itself where its path belongs.
 pub(super) fn shown(key: &str, path: &Path) -> String {
     match key {
         "password_file" | "tls_key" if !path.exists() => {

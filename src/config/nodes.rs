@@ -24,7 +24,8 @@ struct Entry<'a> {
     /// Its first word.
     word: &'a Word<'a>,
     options: Options,
-    /// It follows a URL that ends in a password (`?pass=...`), so it may be more of that.
+    /// It follows a URL that ends in a password (`?pass=...`), so it may be the rest of that
+    /// password.
     after_option: bool,
 }
 
@@ -73,7 +74,8 @@ fn parse_after(earlier: usize, text: &str) -> Result<Vec<Endpoint>> {
             earlier + index + 1
         ))
     };
-    // The last such piece, since only what follows the last @ is sure to be a host.
+    // Report the last entry that may be a piece of a password. The error quotes a host, and only
+    // what follows the last @ is sure to be one.
     if let Some((index, entry)) = entries.iter().enumerate().rfind(|(_, e)| e.may_split_password())
     {
         return Err(refuse(index, entry, UNENCODED));
@@ -106,7 +108,9 @@ fn read_line<'a>(line: &'a [Word<'a>]) -> Result<Vec<Entry<'a>>, Fault> {
         if group.first().is_some_and(is_url) {
             after_option = false;
         } else if !names_before.is_empty() && names != names_before {
-            // That client would give every option to every host, ssl=true included.
+            // StackExchange.Redis would give every option on the line to every host, even
+            // `ssl=true`. Here options apply only to the hosts before them, so a line on which the
+            // groups of hosts have different options is refused.
             return Err(UNEVEN_OPTIONS.into());
         }
         names_before = names;
@@ -152,6 +156,8 @@ fn read_command<'a>(word: &'a Word<'a>, flags: &[Word<'_>]) -> Result<Entry<'a>,
 }
 
 impl Entry<'_> {
+    /// Whether this entry, or the comment after it, may be a piece of a password that had a
+    /// separator or a `#` in it.
     fn may_split_password(&self) -> bool {
         let bare = Scheme::of(&self.text).is_none();
         // `redis://user:12 #34@host` would otherwise be the node user:12 and a comment.

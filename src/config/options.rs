@@ -11,7 +11,8 @@ pub(super) const WEAKENS_TLS: &str = "would weaken TLS, and redfence always veri
 /// The longest name that an error quotes.
 const LONGEST_NAME: usize = 40;
 
-/// In lower case and without punctuation, as all names here.
+/// Options that only tune another client. Names are compared in lower case and without `_`, `-` or
+/// `.`, so they are written that way here.
 const IGNORED: &str = "abortconnect allowadmin asynctimeout channelprefix charset clientname \
     configchannel configcheckseconds connectionname connectretry connecttimeout decoderesponses \
     dialtimeout encoding encodingerrors family healthcheckinterval highintegrity keepalive \
@@ -36,7 +37,7 @@ pub(super) struct Options {
 impl Options {
     /// Reads what follows the `?` of a URL.
     pub(super) fn read_query(&mut self, query: &str) -> Result<(), Fault> {
-        // Not as a form, which would turn the + of a base64 password into a space.
+        // Not decoded as an HTML form, which would turn the + of a base64 password into a space.
         for option in query.split('&').filter(|option| !["", "protocol"].contains(option)) {
             let (name, value) = option
                 .split_once('=')
@@ -97,7 +98,8 @@ impl Options {
             }
             "sslhost" | "sni" => self.tls_host = Some((name.to_owned(), value.to_owned())),
             _ if IGNORED.split(' ').any(|ignored| ignored == key) => {}
-            // The name may be the rest of a password, or a base64 one with nothing before it.
+            // The next two errors do not quote the unknown name. It may be the rest of a password,
+            // or a whole base64 password, whose `=` makes it look like an option.
             _ if self.password.is_some() => {
                 return Err("an option after the password is not known; remove it, or if it is a \
                     part of the password, percent-encode that in a URL (comma %2C, & %26)"
@@ -115,7 +117,8 @@ impl Options {
         Ok(())
     }
 
-    /// Adds what the URL itself says. Clients differ on which of the two wins.
+    /// Adds the user, password and database from the URL itself. If an option gives a different
+    /// value, that is an error, since other clients disagree on which of the two wins.
     pub(super) fn merge(
         &mut self,
         username: Option<String>,

@@ -1,14 +1,15 @@
-//! The rule for text that becomes a key: it must be what its writer sees.
+//! Checks that a prefix or a lock's name is the text that the person who wrote it meant.
 //!
-//! An env file or a paste can add quotes or invisible characters. A prefix or a name is never
-//! cleaned of them, since other clients may be using it as it is. The command line compiles this
-//! file too, so it imports nothing.
+//! An env file or a paste can add quotes or invisible characters. The result is another key, which
+//! excludes nobody who uses the intended one. Such text is refused and never cleaned, since other
+//! clients may be using it exactly as it is. The command line compiles this file too, so it imports
+//! nothing from the crate.
 
 /// Refuses a lock's name, or other text that clients compare, that is not plain.
 pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     let is_stray = |c: char| is_blank(c) || is_quote(c) || is_dash(c);
     let is_unseen = |c: char| is_invisible(c) || matches!(c, '\r' | '\u{a0}' | '\u{202f}');
-    // `order #7` has no comment.
+    // A ` #` counts as a comment only before a space or a letter, so `order #7` is a valid name.
     let is_comment = |rest: &str| rest.starts_with(|c: char| c == ' ' || c.is_alphabetic());
     let is_variable = |word: &str| {
         let name = word.strip_prefix('$').or_else(|| word.strip_prefix('%')?.strip_suffix('%'));
@@ -23,7 +24,7 @@ pub(crate) fn check_name(what: &str, name: &str) -> Result<(), String> {
     if is_plain { Ok(()) } else { Err(refusal(what, name)) }
 }
 
-/// Stricter: a prefix is a fixed word, where a name may hold anybody's data.
+/// Stricter than `check_name`: a prefix is a fixed setting, while a name may hold any user's data.
 pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
     check_name("the prefix", prefix)?;
     let is_plain = !prefix.contains(|c: char| c.is_control() || is_quote(c))
@@ -58,7 +59,7 @@ pub(crate) fn is_quote(c: char) -> bool {
     matches!(c, '"' | '\'' | '`' | '\u{ab}' | '\u{bb}' | '\u{2018}'..='\u{201f}')
 }
 
-/// What a document makes of the `--` of an option.
+/// The dashes into which a word processor turns the `--` of an option.
 fn is_dash(c: char) -> bool {
     matches!(c, '\u{2010}'..='\u{2014}' | '\u{2212}')
 }

@@ -16,7 +16,8 @@ use std::str::FromStr;
 #[non_exhaustive]
 pub enum RestartPolicy {
     /// Nodes that are all blank serve after [`init`](crate::Client::init), or by themselves once
-    /// `max_ttl` has passed. A node that denies `INFO` votes, with a warning.
+    /// `max_ttl` has passed. A node that denies the `INFO` command votes, with a warning, although
+    /// a failover on it can go unnoticed.
     #[default]
     Default,
     /// Only [`init`](crate::Client::init) starts blank nodes. A node that denies `INFO` does not vote.

@@ -36,7 +36,7 @@ impl Certificates {
         Self { identity: Some((Pem::given(chain), Pem::given(key))), ..self }
     }
 
-    /// With what their files have now.
+    /// A copy in which everything that came from a file has been read again.
     pub(crate) fn current(&self) -> Result<Self> {
         let identity = match &self.identity {
             Some((chain, key)) => Some((chain.current()?, key.current()?)),

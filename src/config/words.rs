@@ -1,7 +1,8 @@
 //! Cutting a node list into words, without the comments, quotes and brackets around them.
 //!
-//! A password may hold quotes and semicolons as they are. So a quote counts only at the start of a
-//! word or to close one that did, and a semicolon only where no password can be.
+//! A password may have quotes and semicolons in it, not percent-encoded. So a quote is removed only
+//! at the start of a word, or where it closes such a quote. A semicolon separates words only where
+//! it cannot be a part of a password.
 
 use super::endpoint::Scheme;
 use super::plain::is_blank;
@@ -20,12 +21,14 @@ pub(super) struct Word<'a> {
     pub after_comma: bool,
 }
 
-/// Fails with a line's number and what is wrong there. Each line must end in one character.
+/// Fails with a line's number and what is wrong there. The caller must first replace `\r\n` by
+/// `\n`, or lines are counted twice.
 pub(super) fn split(text: &str) -> Result<Vec<Word<'_>>, (usize, &'static str)> {
     let (mut words, mut open) = (Vec::new(), Vec::new());
     for (whole, line) in text.split(['\n', '\r']).zip(1..) {
         let (body, comment) = cut_comment(whole.trim_start_matches(is_blank));
-        // Elsewhere that is a comment, and its node must not be taken for a listed one.
+        // In INI files a leading semicolon opens a comment. A node that was commented out that way
+        // must not be read as a listed one.
         if body.starts_with(';') && body.contains(char::is_alphanumeric) {
             return Err((line, "it begins with a semicolon; a comment begins with #"));
         }
@@ -56,7 +59,8 @@ fn cut_comment(line: &str) -> (&str, &str) {
         .unwrap_or((line, ""))
 }
 
-/// A whole line of an env file, less its start. Other variables may name other servers.
+/// Strips `REDFENCE_NODES=` or `REDIS_URL=` from a line that was pasted from an env file. Other
+/// variables are left to be refused, as they may name servers that are not lock nodes.
 fn without_variable(line: &str) -> &str {
     let assignment = line.strip_prefix("export ").unwrap_or(line).split_once('=');
     match assignment.map(|(name, value)| (name.trim(), value)) {
@@ -69,7 +73,8 @@ fn cut_at_semicolons(word: &str) -> Vec<&str> {
     let scheme = |text: &str| Scheme::of(text.trim_start_matches(OPENERS));
     let mut parts = Vec::new();
     for url in split_where(word, |rest| scheme(rest).is_some()) {
-        // A login ends at the last @, but an option's value or a socket's path at nothing.
+        // A login ends at the last @, so it is safe to split after that. Nothing marks the end of
+        // an option's value or a socket's path, so a word that has one is not split.
         let host = url.rfind('@').unwrap_or(0);
         let may_split = match scheme(url) {
             Some(Scheme::Unix) => false,
@@ -92,7 +97,8 @@ fn split_where(text: &str, test: impl Fn(&str) -> bool) -> Vec<&str> {
     parts
 }
 
-/// Takes quotes and brackets off `word`. `open` has what closes each open one, with its line.
+/// Takes quotes and brackets off `word`. `open` is the stack of those that are still open: for
+/// each, the character that closes it and the line on which it was opened.
 fn unwrap<'a>(mut word: &'a str, line: usize, open: &mut Vec<(char, usize)>) -> &'a str {
     while let Some(rest) = word.strip_prefix(OPENERS) {
         let closer = word.chars().next().filter(|c| QUOTES.contains(c)).unwrap_or(']');
@@ -106,7 +112,8 @@ fn unwrap<'a>(mut word: &'a str, line: usize, open: &mut Vec<(char, usize)>) -> 
         open.push((closer, line));
         word = rest;
     }
-    // The innermost closes first. Three deep is a list of quoted entries, in an env file's quotes.
+    // The innermost closes first. One word can close up to three, as at the end of
+    // `'["a:1","b:2"]'`.
     for count in (1..=open.len().min(3)).rev() {
         let closers: String = open.iter().rev().take(count).map(|it| it.0).collect();
         if let Some(rest) = word.strip_suffix(&closers) {

@@ -30,8 +30,8 @@ use std::{fmt, io};
 
 use crate::FencingToken;
 
-/// A store refused a token, because it has seen a higher one for that resource, or has pruned a
-/// higher one that may have been that resource's.
+/// A store refused a token, because it has seen a higher one for that resource. A store that has
+/// forgotten old resources also refuses a token below theirs, as this resource may have been one.
 ///
 /// The refused call changed nothing. Trying again with the same token cannot succeed: take the
 /// lock again, and start over from the claim.

@@ -6,8 +6,9 @@
 //! feature `postgres` adds `claim_all`, which does this for a guard with tokio-postgres, and the
 //! feature `sqlx` has the same in `fence::sqlx`.
 //!
-//! A claim in autocommit protects nothing. After `SELECT redfence_protect('orders')`, that table
-//! refuses every write whose transaction has made no exclusive claim, with [`UNCLAIMED_SQLSTATE`].
+//! A claim outside a transaction protects nothing, since it ends before the write. To catch that
+//! mistake, run `SELECT redfence_protect('orders')` once. That table then refuses every write whose
+//! transaction has made no exclusive claim, with [`UNCLAIMED_SQLSTATE`].
 //!
 //! A claim lasts until its transaction ends, and later claims of that resource wait for it. Set
 //! `idle_in_transaction_session_timeout`, so that a stopped holder cannot keep them waiting.
@@ -17,7 +18,8 @@ pub use driver::{Error, claim, claim_all, claim_shared};
 
 /// The fence's table and functions, as one statement that is safe to run again.
 ///
-/// It keeps to a fence that is on the search path, and otherwise makes one in the current schema.
+/// If a fence is already on the search path, it installs into that one's schema, since a second
+/// fence would hide the first one's tokens. Otherwise it uses the current schema.
 ///
 /// ```
 /// use redfence::fence::postgres::{SQL, STALE_SQLSTATE};
@@ -38,7 +40,7 @@ pub const SQL: &str = include_str!("postgres.sql");
 
 /// What to run first if [`SQL`] says that it cannot take over the fence that it found.
 ///
-/// The text begins with what it does.
+/// A comment at its start explains what it changes.
 pub const UPGRADE_SQL: &str = include_str!("upgrade.sql");
 
 /// The SQLSTATE that a stale token raises.
@@ -69,8 +71,9 @@ pub(super) mod call {
             Self { shared: true, ..Self::exclusive(resource, token) }
         }
 
-        /// A guard's names are sorted, so two claims cannot wait for each other. Each permit of a
-        /// semaphore has its own order of tokens, and so is a resource of its own.
+        /// The call that claims all names of `guard`. They are sorted, so two claims cannot
+        /// deadlock. Each permit of a semaphore has its own order of tokens, and so is a resource
+        /// of its own.
         pub fn of(guard: &Guard) -> Self {
             let permit = guard.permit().map(|permit| format!("#{permit}")).unwrap_or_default();
             let resources = guard.names().iter().map(|name| format!("{name}{permit}")).collect();
@@ -84,7 +87,7 @@ pub(super) mod call {
             }
         }
 
-        /// The refusal that an error of the server stands for, if it is one.
+        /// The stale token that a server error reports, if it reports one. `state` is the SQLSTATE.
         pub fn stale(&self, state: &str, detail: Option<&str>) -> Option<StaleToken> {
             let detail = detail.filter(|_| state == super::STALE_SQLSTATE)?;
             Some(StaleToken::new(self.token, detail.split_once("current=")?.1.parse().ok()?))
@@ -124,7 +127,8 @@ mod driver {
     #[derive(Debug, thiserror::Error)]
     #[non_exhaustive]
     pub enum Error {
-        /// A later holder has claimed the resource, or may have before it was pruned.
+        /// A later holder has claimed the resource. Or the fence was pruned, and has forgotten a
+        /// higher token that may have been this resource's.
         #[error(transparent)]
         Stale(StaleToken),
         /// Anything else. After a serialization failure (SQLSTATE 40001), run the transaction

@@ -58,7 +58,8 @@ use crate::{FencingToken, Guard};
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A later holder has claimed the resource, or may have before it was pruned.
+    /// A later holder has claimed the resource. Or the fence was pruned, and has forgotten a higher
+    /// token that may have been this resource's.
     #[error(transparent)]
     Stale(StaleToken),
     /// Anything else. After a serialization failure (SQLSTATE 40001), run the transaction again
@@ -130,7 +131,8 @@ pub async fn claim_shared(
 }
 
 async fn run(transaction: &mut Transaction<'_, Postgres>, call: Call) -> Result<(), Error> {
-    // A statement that is kept belongs to a session, which PgBouncer gives to others.
+    // Not cached: a prepared statement belongs to one server session, and behind PgBouncer the next
+    // transaction may get another.
     let query = sqlx::query(call.statement()).persistent(false);
     let result = query.bind(&call.resources).bind(call.token).execute(&mut **transaction).await;
     result

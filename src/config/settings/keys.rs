@@ -1,7 +1,8 @@
 //! The keys of the settings, and what each takes.
 //!
 //! serde's own error for a wrong type quotes the value, and a parser adds the line of the file.
-//! Either may hold a password. So any value is accepted first, and judged after the parser is done.
+//! Either may hold a password. So deserializing accepts any value, as `Unchecked`, and the values
+//! are checked afterwards, with errors that do not quote them.
 
 use super::Settings;
 use crate::config::{RestartPolicy, durations, parse_lists, plain};

@@ -16,7 +16,7 @@ pub(crate) struct LoginFile {
 
 enum Source {
     Nodes(PathBuf),
-    /// With the nodes as their URLs give them.
+    /// A password file, and the nodes before its password is filled in.
     Password(PathBuf, Vec<Endpoint>),
 }
 
@@ -44,7 +44,8 @@ impl LoginFile {
         })))
     }
 
-    /// A file that is half written or gone must not cost a lock, so then it is the last login known.
+    /// Reads the login for `address` again. If the file is half written or gone, it returns the
+    /// last login that was read, so that the client can still connect and renew its locks.
     fn login(&self, address: &str) -> Credentials {
         let is_it = |node: &Endpoint| node.label() == address;
         let lacking = || Error::invalid(format!("nodes_file no longer has {address}"));

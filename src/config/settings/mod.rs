@@ -108,7 +108,8 @@ impl Settings {
         }
     }
 
-    /// `None` leaves the default, which follows a `max_ttl` that is set later.
+    /// The lease that the settings describe, or `None` if they change nothing about `default`. With
+    /// `None`, the default lease still shrinks to fit a `max_ttl` that is set on the builder later.
     pub(crate) fn lease(&self, default: Lease) -> Option<Lease> {
         let mut lease = default;
         lease.ttl = self.ttl.unwrap_or(default.ttl);
@@ -144,7 +145,7 @@ impl Settings {
     }
 }
 
-/// Shows the nodes by address alone, and of a file that holds a secret only whether it is set.
+/// Shows the nodes by address alone, and hides any path, prefix or label that may be a secret.
 impl fmt::Debug for Settings {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let nodes = parse_lists(&self.nodes).map_err(|error| error.to_string());

@@ -41,7 +41,8 @@ impl Settings {
     }
 }
 
-/// The parser's `message` is its own words alone, where its `Display` and `Debug` quote the file.
+/// Describes a syntax error by `message()` alone. The error's `Display` and `Debug` quote the file,
+/// which may hold a password.
 fn syntax_fault(text: &str, error: &toml::de::Error) -> String {
     let Some(before) = error.span().and_then(|span| text.get(..span.start)) else {
         return format!("it is not TOML: {}", error.message());

@@ -19,26 +19,28 @@ use crate::sync::Lock;
 
 const HEADER: &str = "redfence fence 1 ";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
-/// Spares a small fence a rewrite at every other claim.
+/// Extra lines that the file may have, so that a small fence is not rewritten at every other claim.
 const SPARE_LINES: usize = 1000;
 
 pub(super) struct FileFence {
     pub(super) state: Lock<State<String>>,
-    /// Taken after `state`, which keeps the lines in order.
+    /// Locked while `state` is held, so that lines are queued in the order of their changes.
     unsaved: Lock<Batch>,
-    /// Held while writing, and taken before the other two.
-    /// It counts the file's lines, and is `None` if the file must be written anew.
+    /// How many lines the file has, or `None` if it must be rewritten. This mutex is held while
+    /// writing to the file, and is locked before `state` and `unsaved`.
     lines: Lock<Option<usize>>,
     path: PathBuf,
-    /// Locked, to keep other fences out. The fence's own file cannot be, as it gets replaced.
+    /// `PATH.lock`, which is locked to keep other fences out. A lock on the fence's own file would
+    /// be lost at each rewrite, which replaces that file.
     lock_file: File,
     /// The process that took that lock.
     opener: u32,
 }
 
 impl Drop for FileFence {
-    /// Closing is not enough: a child that another thread is starting shares the lock until its
-    /// `exec`. For the same reason, a forked child must not unlock.
+    /// Unlocks explicitly. If another thread is just starting a child process, the child shares the
+    /// file lock until its `exec`, so closing would not free it. A forked child shares the lock
+    /// too, and must not unlock it under its parent.
     fn drop(&mut self) {
         if self.opener == std::process::id() {
             drop(self.lock_file.unlock());
@@ -55,7 +57,8 @@ struct Batch {
 
 impl FileFence {
     pub(super) fn open(path: &Path, capacity: usize) -> io::Result<Self> {
-        // A rename would replace a link, and leave the file that it leads to behind.
+        // Follow a symbolic link now. Otherwise a rewrite would replace the link, and leave its
+        // target with old tokens.
         let path = if path.is_symlink() { path.canonicalize() } else { std::path::absolute(path) }?;
         let lock_file = File::create(path.with_added_extension("lock"))?;
         lock_file.try_lock().map_err(|error| match error {
@@ -88,7 +91,7 @@ impl FileFence {
             unsaved.lines.extend(changed.map(|tokens| line(name, tokens)));
             unsaved.number
         };
-        // Also for a token that is known: the claim that brought it may have failed to save it.
+        // Save even if nothing changed: the claim that first brought this token may have failed to.
         let fence = Arc::clone(self);
         let saved = match tokio::runtime::Handle::try_current() {
             Ok(runtime) => {
@@ -175,7 +178,8 @@ fn parse(text: &str, capacity: usize) -> io::Result<State<String>> {
         );
         io::Error::new(io::ErrorKind::InvalidData, why)
     };
-    // A crash can cut the last line short. No claim had passed on it.
+    // A crash can cut the last line short. Dropping it is safe, since a claim passes only once its
+    // whole line is on the disk.
     let mut lines = text.trim_end_matches(|last| last != '\n').lines();
     let mut state = State::new(capacity);
     (state.floor, state.forgotten) =

@@ -46,7 +46,7 @@ pub struct Fence<K = String> {
 
 enum Kept<K> {
     InMemory(Arc<Lock<State<K>>>),
-    /// With the way to write a resource as text, by which the file knows it.
+    /// The function turns a resource into the text that stands for it in the file.
     InFile(Arc<FileFence>, fn(&K) -> String),
 }
 
@@ -97,18 +97,20 @@ impl<K: Clone + Eq + Hash> Fence<K> {
     /// A fence in memory, for resources that end with this process. For others use
     /// [`open`](Self::open), since after a restart this one accepts any token.
     ///
-    /// It remembers up to `capacity` resources, or as many as are claimed at one moment.
-    /// When full it forgets resources among the half that were claimed longest ago. From then on a
-    /// resource that is new, or was forgotten, refuses any token below theirs. That never lets a
-    /// stale token in, but can refuse a holder that is still valid. So choose over twice the number
-    /// of resources that are used during the longest hold.
+    /// It remembers up to `capacity` resources, and more only while more are claimed at one moment.
+    /// When it is full, it forgets some of the half that were claimed longest ago, and keeps only
+    /// the highest of their tokens. From then on, a resource that it does not remember refuses any
+    /// token below that one. This never lets a stale token in, but can refuse a holder that is
+    /// still valid. So choose a capacity of over twice the number of resources that are used during
+    /// the longest hold.
     pub fn new(capacity: usize) -> Self {
         Self { kept: Kept::InMemory(Arc::new(Lock::new(State::new(capacity)))) }
     }
 
     /// Refuses every token below `token` from now on, for all resources.
     ///
-    /// A fence with a file blocks here until it has written that file anew.
+    /// A fence with a file blocks here until it has rewritten that file. If the write fails, later
+    /// claims are refused until one of them can write the file.
     pub fn raise_floor(&self, token: FencingToken) {
         match &self.kept {
             Kept::InMemory(state) => state.lock().raise_floor(token),

@@ -1,4 +1,5 @@
-//! What a fence in process remembers, its rule, and what it forgets when it is full.
+//! The tokens that a `local::Fence` remembers, the rule by which it refuses one, and what it
+//! forgets when it is full.
 
 use std::collections::HashMap;
 use std::hash::Hash;
@@ -16,7 +17,7 @@ pub(super) struct State<K> {
     pub(super) floor: Option<FencingToken>,
     /// The highest token of any resource that was forgotten.
     pub(super) forgotten: Option<FencingToken>,
-    /// How many claims have passed. This is the fence's clock.
+    /// How many claims have passed. It serves as a clock, to tell which resources were used last.
     claims: u64,
 }
 
@@ -24,7 +25,8 @@ pub(super) struct State<K> {
 pub(super) struct Tokens {
     pub(super) writer: Option<FencingToken>,
     pub(super) reader: Option<FencingToken>,
-    /// [`State::forgotten`] as this entry began: the most that an earlier one can have seen.
+    /// The value of [`State::forgotten`] when this entry was made. If the resource had an earlier
+    /// entry that was forgotten, its tokens were at most this, so lower ones are refused.
     pub(super) forgotten: Option<FencingToken>,
 }
 
@@ -33,7 +35,9 @@ pub(super) struct Resource {
     pub(super) tokens: Tokens,
     /// [`State::claims`] at its last claim.
     pub(super) last_claim: u64,
-    /// Cloned, under the state's lock, by every claim that holds or awaits the resource.
+    /// The lock that claims of this resource wait for. Each claim that holds or awaits it has a
+    /// clone, made under the state's mutex, so an `Arc` with no clones means that the resource is
+    /// idle.
     turn: Arc<RwLock<()>>,
 }
 
@@ -58,7 +62,8 @@ impl<K: Clone + Eq + Hash> State<K> {
         Arc::clone(&self.resources.entry(name.clone()).or_insert(resource).turn)
     }
 
-    /// Checks and records a token, in the resource's turn. Returns its tokens if they changed.
+    /// Checks and records a token. The caller must hold the resource's `turn`. Returns the
+    /// resource's tokens if they changed.
     pub(super) fn advance(
         &mut self,
         name: &K,
@@ -84,9 +89,12 @@ impl<K: Clone + Eq + Hash> State<K> {
         (resource.tokens, resource.last_claim) = (tokens, self.claims);
     }
 
-    /// Of the half that were claimed longest ago, forgets the half with the lowest tokens. Tokens
-    /// of different names have no order, and to forget one that is far ahead would shut out every
-    /// new resource.
+    /// Of the idle resources, takes the half that were claimed longest ago, and forgets the half of
+    /// those with the lowest tokens.
+    ///
+    /// Low tokens go first because new resources will refuse anything below a forgotten token.
+    /// Tokens of different lock names have no order, so forgetting one that is far ahead of the
+    /// rest would shut out every new resource.
     pub(super) fn forget_some(&mut self) {
         let idle = || self.resources.values().filter(|resource| resource.is_idle());
         let Some(long_ago) = median(idle().map(|resource| resource.last_claim)) else { return };

@@ -39,8 +39,8 @@ const MOST_KEYS: usize = 500;
 #[derive(Clone, Debug, thiserror::Error)]
 #[non_exhaustive]
 pub enum Error {
-    /// A later holder has claimed the resource, or may have before it was pruned. Nothing was
-    /// read or changed.
+    /// A later holder has claimed the resource. Or the fence was pruned, and has forgotten a higher
+    /// token that may have been this resource's. Nothing was read or changed.
     #[error(transparent)]
     Stale(StaleToken),
     /// A bad URL, name or key. Nothing was sent.
@@ -73,10 +73,11 @@ pub enum Error {
 /// # Ok(()) }
 /// ```
 ///
-/// Clones share one pipelined connection. Cancelling a call is like its timing out: see
-/// [`Error::Unavailable`]. The server must keep its data, for the fence is lost with it, and a
-/// server whose `maxmemory-policy` may evict any key is refused.
-/// Calls need a tokio runtime with its I/O and time drivers.
+/// Clones share one pipelined connection. Calls need a tokio runtime with I/O and timers enabled. A
+/// cancelled write may still happen, like one that timed out: see [`Error::Unavailable`].
+///
+/// The fence is a key in the same server, so the server must keep its data. No fence is created on
+/// a server with an `allkeys-*` eviction policy, which could evict it.
 #[derive(Clone)]
 pub struct Store {
     server: Arc<Server>,

@@ -10,9 +10,9 @@ impl Store {
     /// Forgets the resources that were last claimed, read or written over `older_than` ago, and
     /// returns how many tokens they had. The data keys are not touched.
     ///
-    /// From then on a resource that is new, or was forgotten, refuses any token below the highest
-    /// of them. So choose an age well above the longest hold. A token is kept while lower ones are
-    /// still arriving.
+    /// From then on, a resource that the fence does not remember refuses any token below the
+    /// highest forgotten one. So choose an age well above the longest hold. An old resource is kept
+    /// while lower tokens than its own are still arriving for other resources.
     ///
     /// This reads the whole fence twice, about 500 resources at a time. The
     /// [timeout](Self::timeout) applies to each of those steps.
@@ -33,13 +33,15 @@ impl Store {
         }
         let age = older_than.as_micros().min(1 << 53) as u64;
 
-        // Tokens of different names have no order. A floor above those that are arriving would
-        // refuse new resources.
+        // Tokens of different lock names have no order, so forgetting a high one could shut out
+        // valid holders of new resources. The first scan only finds the lowest recent token, and
+        // the second raises the fence's floor no higher than that.
         let (highest_allowed, _) = self.scan(age, "").await?;
         Ok(self.scan(age, &highest_allowed.to_string()).await?.1)
     }
 
-    /// Runs `prune.lua` on every page. Returns the lowest recent token, and how many were forgotten.
+    /// Runs `prune.lua` on every page of the fence. An empty `highest_allowed` forgets nothing.
+    /// Returns the lowest token that arrived within `age`, and how many tokens were forgotten.
     async fn scan(&self, age: u64, highest_allowed: &str) -> Result<(u64, u64), Error> {
         let (mut cursor, mut lowest, mut forgotten) = (0, u64::MAX, 0_u64);
         loop {

@@ -26,7 +26,8 @@ pub(super) static PRUNE: Script = script!("prune.lua");
 static CREATE: Script = script!("create.lua");
 
 impl Store {
-    /// Runs `script` on the fence and `keys`. A reply of nil means that it found no fence.
+    /// Runs `script` on the fence and `keys`. A script replies nil if there is no fence yet; the
+    /// fence is then created, and the script run again.
     pub(super) async fn run(
         &self,
         script: &Script,
@@ -78,8 +79,10 @@ impl Store {
         Ok(())
     }
 
-    /// An evicted fence looks like a new one, so none is created where that may have happened.
-    /// The fence is one key: as long as it exists, it is whole, and the policy need not be asked.
+    /// Fails if the server's eviction policy could evict the fence. An evicted fence looks like one
+    /// that never existed, and a new one would accept stale tokens.
+    ///
+    /// Only creating the fence needs this check: it is one key, so while it exists, it is complete.
     async fn refuse_eviction(&self) -> Result<(), Error> {
         let info = match self.send(redis::cmd("INFO").arg("memory"), Repeat::Harmless).await {
             Ok(reply) => resp::text(&reply).unwrap_or_default(),

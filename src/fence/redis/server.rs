@@ -12,7 +12,7 @@ use crate::proto::Moment;
 use crate::resp::{self, Connection, NodeError, Shared};
 use crate::sync::Lock;
 
-/// A write cannot be sent twice, so a connection that has been idle this long is tested first.
+/// A write must not be retried, so a connection that has been idle this long is pinged before one.
 const IDLE: Duration = Duration::from_millis(100);
 /// A store holds the program's own data, of which Redis allows 512 MiB under one key.
 const LONGEST_REPLY: usize = 1 << 30;
@@ -37,7 +37,7 @@ pub(super) struct Settings {
 pub(super) struct Server {
     pub(super) settings: Settings,
     host: Arc<System>,
-    /// A connection that has left this place stays open for the calls that still wait on it.
+    /// The connection for new calls. One that is replaced stays open for the calls that wait on it.
     current: tokio::sync::Mutex<Option<Arc<Shared>>>,
     /// When the latest reply came.
     heard: Lock<Moment>,
@@ -45,7 +45,8 @@ pub(super) struct Server {
 
 impl Drop for Server {
     fn drop(&mut self) {
-        // Closing it in a forked child would take the socket off the parent's reactor too.
+        // A forked child shares the socket's registration with its parent. Dropping the connection
+        // there would stop the parent's runtime from getting events for it.
         if self.host.is_inherited() {
             std::mem::forget(self.current.get_mut().take());
         }
@@ -91,8 +92,8 @@ impl Server {
         })
     }
 
-    /// Sends `command`, and once more on a new connection if the first fails it and that is safe.
-    /// `timeout` is the one given to [`within`](Self::within).
+    /// Sends `command`. If the connection fails or goes silent, and `repeat` allows, it is sent
+    /// once more on a new connection. `timeout` is the one given to [`within`](Self::within).
     pub(super) async fn call(
         &self,
         command: &Cmd,
@@ -112,7 +113,7 @@ impl Server {
             Repeat::Harmless => self.ask(&connection, command, patience).await,
             Repeat::Never => Some(self.send(&connection, command).await?),
         };
-        // A server that has ended the login ran nothing.
+        // If the login had expired, the server ran nothing, so even a write can be sent again.
         let reply = match first.filter(|reply| !resp::is_logged_out(reply)) {
             Some(reply) => reply,
             None => {

@@ -9,7 +9,7 @@ use crate::Credentials;
 use crate::config::{Provider, TlsSettings, parse_list};
 
 impl Store {
-    /// A store in the server at `url`, which is written like a node's. This does no I/O.
+    /// A store in the server at `url`, which is written like a node's. This does not connect.
     ///
     /// A `rediss://` server needs the feature `tls`, and is checked against the system's root
     /// certificates, or those given to `tls_roots`.
