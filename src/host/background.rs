@@ -1,7 +1,8 @@
 //! The threads that the clients of a process share, each started when it is first needed.
 //!
 //! A forked child has none of its parent's threads, and a mutex that one of them held stays locked
-//! there. So each generation claims a place of its own for them, by an atomic alone.
+//! there. So each process in a chain of forks claims its own slot in `GENERATIONS`, and does so
+//! with an atomic, without locking anything.
 
 use super::signal::Signals;
 use crate::sync::Lock;
@@ -13,11 +14,12 @@ use std::sync::mpsc::{self, SyncSender};
 use std::thread;
 use tokio::runtime::{Builder, Handle};
 
-/// How long a line of processes may be, each forked from the last and each with a client.
+/// The longest chain of processes, each forked from the last, that can all have clients.
 const MOST_GENERATIONS: usize = 256;
-/// Reports that may wait for a slow log. Whoever brings one more waits too.
+/// How many reports may queue up behind a slow log. With a full queue, the sender blocks.
 const MOST_REPORTS: usize = 16_384;
 
+/// A call of the program's log or metrics, which may block.
 pub(crate) type Report = Box<dyn FnOnce() + Send>;
 
 static GENERATIONS: [Background; MOST_GENERATIONS] =
@@ -45,7 +47,8 @@ impl Background {
 
     pub(super) fn of_this_process() -> io::Result<&'static Self> {
         let id = std::process::id();
-        // An ancestor that has ended may have had this id, so only the last place can be ours.
+        // Process ids are reused, so an earlier slot with our id may be a dead ancestor's. Only the
+        // last slot that is taken, or a free one, can be ours.
         let taken = GENERATIONS.iter().take_while(|it| it.process.load(SeqCst) != 0).count();
         let claim = |it: &&Self| {
             it.process.compare_exchange(0, id, SeqCst, SeqCst).map_or_else(|by| by == id, |_| true)
@@ -59,7 +62,8 @@ impl Background {
         self.process.load(SeqCst) != std::process::id()
     }
 
-    /// The runtime for the drivers that no caller's runtime runs.
+    /// The background runtime. It runs a client's driver (the task for its connections and
+    /// renewals) whenever the caller's runtime does not.
     pub(super) fn runtime(&self) -> io::Result<Handle> {
         let mut started = self.runtime.lock();
         if let Some(handle) = &*started {
@@ -84,7 +88,8 @@ impl Background {
     pub(super) fn report(&self, report: Report) {
         let Ok(reporter) = self.reporter() else { return report() };
         let log = tracing::dispatcher::get_default(Clone::clone);
-        // Setting any subscriber, even none, would stop tracing from passing events to `log`.
+        // The report goes to the caller's subscriber. If there is none, do not set `NoSubscriber`:
+        // setting any subscriber stops tracing from passing events to the `log` crate.
         let _ = reporter.send(match log.is::<tracing::subscriber::NoSubscriber>() {
             true => report,
             false => Box::new(move || tracing::dispatcher::with_default(&log, report)),

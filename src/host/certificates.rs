@@ -29,7 +29,7 @@ impl SystemRoots {
         let is_piped = || std::env::var_os("SSL_CERT_FILE").is_some_and(|it| is_pipe(it.as_ref()));
         let roots = match &*last {
             Some((read, roots)) if read.elapsed() < FRESH || is_piped() => return roots.clone(),
-            // None at all is a bundle that is being replaced.
+            // Finding no roots most likely means that the bundle is being replaced. Keep the old.
             Some((_, old)) => {
                 Some(system_roots()).filter(|it| !it.store.is_empty()).unwrap_or(old.clone())
             }
@@ -95,7 +95,7 @@ fn reason(error: &rustls::Error) -> String {
     }
 }
 
-/// Also says where they were sought, and what went wrong there.
+/// Loads the system's roots. Their `lack` says where they were sought, and what went wrong there.
 fn system_roots() -> Arc<Roots> {
     let (mut store, found) = (RootCertStore::empty(), rustls_native_certs::load_native_certs());
     store.add_parsable_certificates(found.certs);

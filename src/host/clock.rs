@@ -1,8 +1,9 @@
 //! The real clocks.
 //!
-//! A holder must never count too slowly, and a watcher never too fast. A time daemon may slew the
-//! usual monotonic clock by 8% either way, so on Linux each side has a clock that errs to its safe side.
-//! Elsewhere the drift allowance is larger instead.
+//! A holder that counts too slowly trusts its lease for too long. A watcher, which times a crashed
+//! holder's lease, ends it too early if it counts too fast. A time daemon may speed the usual
+//! monotonic clock up or slow it down by 8%, so on Linux each side has a clock that errs only to
+//! its safe side. On other systems the drift allowance is larger instead.
 
 use crate::proto::Moment;
 use std::time::Duration;
@@ -22,15 +23,17 @@ pub(super) fn unslewed() -> Moment {
     read(rustix::time::ClockId::MonotonicRaw)
 }
 
-/// The holder's clock: at each moment the faster of the unslewed one and the system's, which
-/// counts through suspend.
+/// The holder's clock. It advances with whichever is faster at the moment: the unslewed clock, or
+/// `CLOCK_BOOTTIME`, which a time daemon adjusts and which counts through suspend. So it is the
+/// unslewed time, plus all that `CLOCK_BOOTTIME` has ever gained on that.
 #[cfg(any(target_os = "linux", target_os = "android"))]
 pub(super) fn now() -> Moment {
     use std::sync::atomic::{AtomicI64, AtomicU64, Ordering::SeqCst};
-    /// In microseconds: how far the system's clock was last seen ahead, and all that it has gained.
+    /// How far `CLOCK_BOOTTIME` was last seen ahead of the unslewed clock, in microseconds.
+    /// `GAINED` is the sum of all increases of this gap; decreases are ignored.
     static GAP: AtomicI64 = AtomicI64::new(0);
     static GAINED: AtomicU64 = AtomicU64::new(0);
-    /// A smaller change of the gap may be the time between two readings.
+    /// A change of the gap by this many microseconds may be just the time between two readings.
     const NOISE: u64 = 100;
 
     loop {

@@ -1,5 +1,7 @@
-//! The one seam through which the engine reaches time, randomness, tasks and the network, so that
-//! a simulation can run the real engine.
+//! The `Host` trait, through which the engine gets all its time, randomness, tasks and network. A
+//! simulation replaces the host, and so can run the real engine.
+//!
+//! The *driver*, below, is a client's one background task, which runs its connections and renewals.
 
 mod background;
 #[cfg(feature = "tls")]
@@ -31,7 +33,8 @@ use std::task::Context;
 use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite};
 
-/// Timers stand still during suspend, so no sleep is longer than this before the clock is read.
+/// Timers stand still while the machine is suspended, but the clock goes on. So a long sleep is cut
+/// into pieces of this length, and the clock is read after each.
 const LONGEST_SLEEP: Duration = Duration::from_secs(1);
 
 type Task = BoxFuture<'static, ()>;
@@ -50,14 +53,16 @@ pub(crate) trait Host: Send + Sync + 'static {
         false
     }
 
-    /// The highest token to propose, for a host whose nodes' time can outrun the real one.
+    /// A cap on the tokens that the client proposes. Tokens follow the nodes' clocks, which in a
+    /// test with paused time can run far ahead of the real time.
     fn latest_token(&self) -> u64 {
         u64::MAX
     }
 
     fn sleep(&self, span: Duration) -> BoxFuture<'static, ()>;
 
-    /// Stands for the runtime to which the timers of this thread's calls of `sleep` belong.
+    /// Identifies the tokio runtime of the calling thread. A timer from `sleep` belongs to that
+    /// runtime, so a future that has one should be shared only among callers with the same id.
     fn runtime_id(&self) -> Option<u64> {
         let id = tokio::runtime::Handle::try_current().ok()?.id();
         Some(BuildHasherDefault::<DefaultHasher>::default().hash_one(id))
@@ -66,7 +71,7 @@ pub(crate) trait Host: Send + Sync + 'static {
     /// The source of all of one client's randomness.
     fn seed(&self) -> [u8; 32];
 
-    /// Who runs the client, for operators.
+    /// The machine's name and the process id, which `inspect` shows to operators.
     fn process(&self) -> Option<Process> {
         None
     }
@@ -74,25 +79,29 @@ pub(crate) trait Host: Send + Sync + 'static {
     /// Starts a client's driver.
     fn spawn(&self, task: BoxFuture<'static, ()>);
 
-    /// Starts a driver in place of one that was dropped with work left.
+    /// Starts a driver on the background thread, in place of one that was dropped with work left.
     fn rescue(&self, _task: BoxFuture<'static, ()>) {}
 
-    /// Drops the driver if the caller could otherwise wait for a runtime that nobody runs.
+    /// Drops the driver if it is on a single-threaded runtime other than the caller's. Nobody may
+    /// be running that runtime, so the caller could wait for ever. A new driver then takes over.
     fn evict_idle_driver(&self) {}
 
-    /// The same, without waiting for the driver or calling the program's log.
+    /// Like `evict_idle_driver`, but it never blocks: it neither waits for a poll of the driver to
+    /// end, nor calls the program's log.
     fn evict_idle_driver_soon(&self) {}
 
     /// Blocks the thread that drops a client's last handle for up to `limit`, until the driver has
     /// done `work`. A host whose time is not real does not, and never polls `work`.
     fn linger(&self, _limit: Duration, _work: BoxFuture<'_, ()>) {}
 
-    /// A wake-up at `due` that needs no runtime, for a holder. Without one, it has to `sleep`.
+    /// A wake-up at `due` that does not depend on any runtime's timers, for telling a holder of its
+    /// loss. With `None`, the caller has to use `sleep`.
     fn signal(&self, _due: Moment) -> Option<Signal> {
         None
     }
 
-    /// Runs `report`, which calls the program's log, where that holds up no signal.
+    /// Runs `report`, which calls the program's log and so may block, on a thread where that cannot
+    /// keep a holder from learning of its loss.
     fn report(&self, report: Report) {
         report();
     }
@@ -103,12 +112,13 @@ pub(crate) trait Host: Send + Sync + 'static {
         false
     }
 
-    /// A host for a forked child to use in place of this one.
+    /// A host for a forked child to use in place of this one. It fails every attempt to connect.
     fn stand_in(&self) -> Option<Arc<dyn Host>> {
         None
     }
 
-    /// Where to note why nodes hang up. A host whose network is not real has no such tests made.
+    /// A cache of why nodes closed their connections. With `None`, `resp::hang_up` does not test
+    /// for the cause, which suits a network that is not real.
     fn hang_ups(&self) -> Option<&HangUps> {
         None
     }
@@ -162,7 +172,8 @@ pub(crate) async fn before<F: Future>(host: &dyn Host, due: Moment, work: F) -> 
     }
 }
 
-/// A timer for a deadline that mostly moves later, and is then not set again until it fires.
+/// A timer for a deadline that usually moves later. It is reset only when the deadline moves
+/// earlier, which saves work, but means that it can ring before the deadline.
 #[derive(Default)]
 pub(crate) struct Alarm(Option<(Moment, BoxFuture<'static, ()>)>);
 

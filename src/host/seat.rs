@@ -1,6 +1,8 @@
-//! A driver's place on a caller's runtime, from which another thread can take it.
+//! Running a client's driver, the task for its connections and renewals, on the caller's runtime in
+//! such a way that another thread can take it off again. This `Seat` has nothing to do with a
+//! member's seat in a set of nodes.
 //!
-//! A driver that is dropped with work left starts anew in the background.
+//! To evict a driver is to drop it. If it has work left, a new one starts on the background thread.
 
 use super::Task;
 use super::background::Background;
@@ -47,12 +49,13 @@ impl Seat {
         self.runtime.runtime_flavor() == RuntimeFlavor::CurrentThread
     }
 
-    /// Waits for a poll that is under way, since that may be the last.
+    /// Drops the driver. If it is being polled, this waits for the poll to end instead of giving
+    /// up, since its runtime may go idle right afterwards.
     pub(super) fn evict(&self, notice: Notice) {
         self.vacate(self.driver.lock(), notice);
     }
 
-    /// Leaves it to another thread to wait for a poll that is under way.
+    /// Like `evict`, but if the driver is being polled, another thread does the waiting.
     pub(super) fn evict_soon(self: Arc<Self>, notice: Notice) {
         if let Some(driver) = self.driver.try_lock() {
             return self.vacate(driver, notice);

@@ -69,7 +69,9 @@ struct Relay {
 
 impl Wake for Relay {
     fn wake(self: Arc<Self>) {
-        // A worker of tokio keeps the task that it woke last to itself, even if it then blocks.
+        // A tokio worker keeps the task that it woke last in a slot from which no other worker can
+        // steal. If it then blocked, the holder would not run. So on a multi-threaded runtime, the
+        // signal thread does the waking.
         if Handle::try_current().is_ok_and(|it| it.runtime_flavor() != RuntimeFlavor::CurrentThread)
         {
             let signals = &self.background.signals;
@@ -100,7 +102,8 @@ impl Signal {
         Some(Self { due, relay })
     }
 
-    /// Waits for `event`, which must read the clock, and end once the signal is due.
+    /// Waits for `event`, and polls it again when the signal is due. The signal only wakes the
+    /// task, so `event` must read the clock itself, and complete once that time has come.
     pub(crate) async fn wait(self, event: impl Future<Output = ()>) {
         let (mut event, waker) = (pin!(event), Waker::from(self.relay.clone()));
         std::future::poll_fn(|cx| {

@@ -9,7 +9,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-/// With a host that belongs to the child.
+/// Takes its time and tasks from a `System` that was made in the child.
 pub(super) struct StandIn(pub(super) System);
 
 impl Host for StandIn {

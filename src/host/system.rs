@@ -19,8 +19,9 @@ use std::thread::ThreadId;
 use std::time::{Duration, Instant};
 use tokio::runtime::{Handle, Id, RuntimeFlavor};
 
-/// A single-threaded runtime runs only while its owner blocks on it. So the driver stays on one
-/// only for as long as every call comes from that thread and runtime.
+/// Where the driver, the client's task for connections and renewals, runs. A single-threaded
+/// runtime runs only while its owner blocks on it. So the driver stays on one only for as long as
+/// every call comes from that thread and runtime.
 #[derive(Default)]
 struct Placement {
     first_caller: Option<(ThreadId, Option<Id>)>,
@@ -33,7 +34,8 @@ pub(crate) struct System {
     dedicated: AtomicBool,
     background: &'static Background,
     placement: Lock<Placement>,
-    /// Whether calls have come from two places. It is set under the lock of `placement`.
+    /// Whether calls have come from more than one thread or runtime. It is set under the lock of
+    /// `placement`.
     shared: AtomicBool,
     dialer: Dialer,
     hang_ups: HangUps,
@@ -163,7 +165,9 @@ impl Host for System {
         let deadline = Instant::now().checked_add(limit);
         self.dedicated.store(true, Relaxed);
         let seat = self.placement.lock().driver.upgrade();
-        // Other workers can run the driver, unless the one that blocks here has woken it.
+        // This thread is about to block, so move the driver if it could need this thread. That is
+        // so on a single-threaded runtime, and inside a task: a tokio worker keeps the task that it
+        // woke last to itself, and that may be the driver.
         let in_task = tokio::task::try_id().is_some();
         if let Some(seat) = seat.filter(|seat| in_task || seat.is_single_threaded()) {
             seat.evict_soon(Notice::LastPoll);
@@ -176,8 +180,9 @@ impl Host for System {
     }
 
     fn report(&self, report: Report) {
-        // The driver logs on such a runtime's thread in any case, and a subscriber or a recorder
-        // that was set for that thread alone expects it to.
+        // On the caller's single-threaded runtime, log right here. The driver logs on this thread
+        // anyway, and a subscriber or recorder that was set for this thread alone would miss the
+        // rest.
         let callers_own = self.callers_runtime().is_some_and(|it| is_single_threaded(&it));
         if callers_own && !background::runs_here() || self.is_inherited() {
             return report();

@@ -16,11 +16,11 @@ use tokio_rustls::rustls::ClientConfig;
 use tokio_rustls::rustls::pki_types::ServerName;
 use tokio_rustls::rustls::sign::SingleCertAndKey;
 
-/// A client's certificates over time.
+/// Where a client gets its current certificates: the settings, their files, and the provider.
 pub(super) struct Source {
     settings: TlsSettings,
     system: SystemRoots,
-    /// What the settings last gave.
+    /// The certificates from the last read that succeeded.
     last: Lock<Connector>,
     /// Whether the last read failed, so that a run of failures is logged once.
     failing: AtomicBool,
@@ -62,7 +62,8 @@ impl Source {
         read.await?.map_err(io::Error::other)
     }
 
-    /// A file that is half written or gone must not cost a lock, so then it is the last known.
+    /// Reads the files again. If one is half written or gone, it returns the last good
+    /// certificates, so that the client can still connect and renew its locks.
     fn read_again(&self) -> Connector {
         let fresh = self.settings.given.current();
         let fresh = fresh.and_then(|it| Connector::new(&it, || self.system.current(), None));

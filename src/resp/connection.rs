@@ -12,11 +12,13 @@ use std::pin::{Pin, pin};
 use std::task::{Context, Poll, ready};
 use tokio::io::{AsyncReadExt, AsyncWrite};
 
-/// After this many bytes the other nodes get their turn, even if this one has more to say.
+/// One task reads all nodes. After this many bytes from one, it yields so that the others are read.
 const TURN: usize = 256 << 10;
-/// What a pushed message counts for in a turn. Nobody asked for it, so they can come without end.
+/// How many bytes of a `TURN` each pushed (pub/sub) message counts for. They come unasked and may
+/// never stop, so a turn takes at most 64 of them.
 const PUSH: usize = TURN / 64;
-/// The least room that a read is given, and the most.
+/// The least free space in the buffer before a read. `LONGEST_READ` is the most that one read
+/// takes.
 const ROOM: usize = 4 << 10;
 const LONGEST_READ: usize = 64 << 10;
 
@@ -93,7 +95,7 @@ impl Connection {
                 self.used_of_turn += if reply.starts_with(b">") { PUSH } else { 0 };
                 let value = self.parser.parse_value(reply).map_err(|_| NodeError::garbled());
                 if reply.len() > LONGEST_READ {
-                    // Its buffer has grown as large.
+                    // The parser's buffer has grown to the size of this reply, so free it.
                     self.parser = Parser::new();
                 }
                 return Poll::Ready(value);

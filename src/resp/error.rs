@@ -30,7 +30,8 @@ const DENIALS: [&str; 6] = [
 const TLS_REFUSALS: [&str; 4] =
     ["certificate", "unknownca", "alert: decrypterror", "alert: handshakefailure"];
 
-/// Its text completes a sentence that begins with the node's address, and has no password in it.
+/// Why a node gave no vote. The text completes a sentence that begins with the node's address, as
+/// in `refused the connection`, and has no password in it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct NodeError {
     text: Arc<str>,
@@ -39,7 +40,7 @@ pub(crate) struct NodeError {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Kind {
-    /// With the class that users see.
+    /// A fault that may go away by itself, with the class that users see.
     Passing(NodeCauseKind),
     Misconfigured,
     Quarantine {
@@ -86,7 +87,7 @@ impl NodeError {
         Self::unreachable("refused the connection")
     }
 
-    /// `what` is what the provider did.
+    /// `what` is what the credentials provider did, such as "failed" or "panicked".
     pub(crate) fn no_login(what: &str) -> Self {
         Self::passing(format!("has no login, as the credentials provider {what} (see its own log)"))
     }
@@ -160,7 +161,8 @@ impl NodeError {
         cause
     }
 
-    /// Whether going from one to the other is no news. A failing node fails in changing ways.
+    /// Whether a change from one error to the other is not worth logging. All passing faults count
+    /// as one state, since a node that is down fails in changing ways.
     pub(crate) fn same_state(&self, other: &Self) -> bool {
         self.text == other.text
             || matches!((self.kind, other.kind), (Kind::Passing(_), Kind::Passing(_)))

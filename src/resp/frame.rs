@@ -4,8 +4,8 @@ use super::{NodeError, printable};
 
 /// The most bytes of one reply from a node. The largest real one is a batch of leaders' values.
 pub(super) const LONGEST_REPLY: usize = 8 << 20;
-/// A parsed value takes far more memory than its 3 bytes on the wire, so a reply may have only one
-/// for every this many bytes of its bound.
+/// A value can be 3 bytes on the wire, and takes far more memory once parsed. So the number of
+/// values in a reply is limited too, to its byte limit divided by this.
 const BYTES_PER_VALUE: usize = 32;
 /// The most lists within each other.
 const DEEPEST: usize = 16;
@@ -94,7 +94,8 @@ fn too_large(bound: &str) -> NodeError {
     NodeError::passing(format!("sent a reply of more than {bound}, which is the limit"))
 }
 
-/// Only the start of another protocol's greeting is quoted, since an echo would go on to the login.
+/// The error for bytes that are not RESP. Only the start of a known protocol's greeting is quoted:
+/// a server that echoes its input would otherwise put the password into the message.
 fn foreign(bytes: &[u8]) -> NodeError {
     match bytes {
         // The first byte of a TLS alert.

@@ -7,7 +7,7 @@ use crate::host::{HangUp, Host, before};
 use std::time::Duration;
 
 const LIMIT: Duration = Duration::from_millis(500);
-/// How long a finding stands, so that the tests add little to the attempts on a node that is down.
+/// How long a result is cached, so that the tests add few connections to a node that is down.
 const STANDS: Duration = Duration::from_secs(60);
 /// A TLS record with an empty ClientHello, which a TLS server answers with an alert.
 const TLS_HELLO: &[u8] = b"\x16\x03\x01\x00\x04\x01\x00\x00\x00";

@@ -46,7 +46,8 @@ impl Args {
     }
 }
 
-/// Nearly every argument of a batch is short, and its header is then one store.
+/// Writes a RESP header, such as `$5\r\n`. Nearly every argument is under 100 bytes, so those
+/// lengths skip the general formatting of numbers.
 fn header(out: &mut Vec<u8>, sign: u8, length: usize) {
     let digit = |value: usize| b'0' + value as u8;
     match length {

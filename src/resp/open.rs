@@ -11,7 +11,8 @@ use std::time::Duration;
 /// How long one address of a name has before the next is tried beside it.
 const HEAD_START: Duration = Duration::from_millis(250);
 
-/// What a server says when it has no such database, in lower case. Other errors may pass.
+/// What a server says when it has no such database, in lower case. Any other error from `SELECT`
+/// may be temporary.
 const NO_DATABASE: [&str; 4] = ["db index", "not allowed", "not support", "unknown command"];
 
 /// `endpoint`, with the login to use now.
@@ -74,8 +75,9 @@ async fn log_in(connection: &mut Connection, endpoint: &Endpoint) -> Result<(), 
     resp::error(&connection.reply().await?).map_or(Ok(()), |reply| Err(failed_login(&reply)))
 }
 
-/// A reply to AUTH may quote a part of the password, so none of it is passed on. Only a reply that
-/// is known to be final counts as such: managed services have passing errors under `ERR` too.
+/// A reply to AUTH may quote a part of the password, so none of its text is passed on. Only replies
+/// that are known to be permanent count as misconfigured, since managed services report temporary
+/// faults under `ERR` too.
 fn failed_login(reply: &str) -> NodeError {
     let reply = reply.to_lowercase();
     let says = |phrases: &[&str]| phrases.iter().any(|phrase| reply.contains(phrase));

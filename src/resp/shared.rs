@@ -10,7 +10,7 @@ use std::task::Poll;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 
-/// The bound on commands that wait to be written, and that on those that await their replies.
+/// The most commands that wait to be written, and also the most that await their replies.
 const MOST_WAITING: usize = 256;
 
 type Caller = oneshot::Sender<Result<Value, NodeError>>;

@@ -70,7 +70,8 @@ impl Memory {
             }
         }
         if held {
-            // A client checks all that it holds when it has connected again.
+            // Close all connections. A client checks its locks when it reconnects, so the holder
+            // learns of the loss now and not at its next renewal.
             state.inboxes.clear();
         }
         held
@@ -148,7 +149,8 @@ impl Host for MemoryHost {
         true
     }
 
-    /// Paused time can run far ahead, and a real database that later tests share would keep such a token.
+    /// Paused time can run far ahead. A fence in a real database would keep a token from that
+    /// future, and refuse later tests.
     fn latest_token(&self) -> u64 {
         micros(SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default()).cast_unsigned()
     }

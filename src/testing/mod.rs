@@ -54,8 +54,9 @@ use memory::Memory;
 pub struct Nodes(Memory);
 
 impl Nodes {
-    /// Starts blank nodes, which serve from the first request on, without `init`. Their tokens follow
-    /// the real time even where that of the test is paused, so a shared database never sees one from the future.
+    /// Starts blank nodes, which grant locks at once, without `init`. Tokens are timestamps, and
+    /// these follow the real time even if the test's paused time runs ahead. So a fence in a real
+    /// database is not left with a token from the future, which would refuse later tests.
     #[must_use]
     pub fn new() -> Self {
         Self(Memory::new())
