@@ -18,7 +18,8 @@ use crate::runtime::runtime;
 type Outcome = Box<dyn FnOnce(Python<'_>) -> PyResult<Py<PyAny>> + Send>;
 
 enum State {
-    /// With the bell to ring at the end, and the key under which its loop knows this call.
+    /// If an event loop waits for the call: the socket that wakes the loop, and the key under which
+    /// the loop knows this call.
     Running(Option<(Arc<Ringer>, u64)>),
     Ended(Outcome),
     /// The outcome has been taken, or is not wanted.

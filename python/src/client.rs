@@ -52,7 +52,8 @@ impl Client {
     #[new]
     #[pyo3(signature = (settings, nodes=None))]
     fn new(settings: &str, nodes: Option<&Nodes>) -> PyResult<Self> {
-        // In two steps, so that an error names no place in a text that the user never saw.
+        // The Python package made this JSON from the user's arguments. It is parsed to a value
+        // first, so that an error has no line and column in a text that the user never saw.
         let settings = serde_json::from_str(settings).and_then(serde_json::from_value);
         Self::open(&settings.map_err(invalid)?, nodes.map(|it| it.0.clone()))
     }

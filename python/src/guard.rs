@@ -13,7 +13,8 @@ use crate::process::Local;
 use crate::runtime::runtime;
 use crate::session::Session;
 
-/// What the library says of the lock of a refused transfer, after "is held".
+/// When `detach` or `downgrade` is refused, the library's error says that the lock "is held" and
+/// then this. In Python the guard keeps the lock instead, so `give_up` replaces these words.
 const IN_ERROR: &str = "until this error is dropped";
 
 struct Held {
@@ -82,7 +83,8 @@ impl Guard {
         if self.given_up.load(Relaxed) { Err(LossReason::Released) } else { Ok(held) }
     }
 
-    /// Looks at the Rust guard without waiting. Only what gives it up locks it for writing.
+    /// Reads the Rust guard without waiting. Only `give_up` locks it for writing, so a failed
+    /// `try_read` means that the lock is being released or passed on.
     fn peek<T>(&self, look: impl FnOnce(&redfence::Guard) -> T) -> Result<T, LossReason> {
         let guard = self.held()?.guard.try_read().map_err(|_| LossReason::Released)?;
         guard.as_ref().map(look).ok_or(LossReason::Released)
@@ -93,8 +95,9 @@ impl Guard {
         self.held().cloned().map_err(|reason| exception(lost(reason)))
     }
 
-    /// Passes the Rust guard to `end`, once every `extend` that is under way has ended. If that
-    /// refuses it, as `detach` does a permit, this guard goes on holding the lock.
+    /// Passes the Rust guard to `end`, once every `extend` that is under way has ended. If `end`
+    /// refuses the guard, as `detach` refuses a semaphore's permit, this guard goes on holding the
+    /// lock.
     fn give_up<T: Value, F: Work<T>>(
         &self,
         end: impl FnOnce(redfence::Guard, Arc<Session>) -> F + Send + 'static,

@@ -1,8 +1,8 @@
 //! `redfence._native`: the Rust client, for the Python package around it.
 //!
-//! Every operation runs as a task on a thread of this module, and Python gets a `Call` to
-//! wait for. No Rust thread ever takes the GIL. So a busy interpreter delays no renewal, and one
-//! that is exiting is never entered. redfence/_native.pyi has the types.
+//! Every operation runs as a task on a thread of this module, and Python gets a `Call` to wait for.
+//! No Rust thread ever takes the GIL. So a busy interpreter delays no renewal, and Rust never calls
+//! into an interpreter that is exiting. redfence/_native.pyi has the types.
 
 #![warn(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::indexing_slicing)]
 

@@ -48,7 +48,8 @@ pub fn subscribe() {
     let _ = tracing::subscriber::set_global_default(ToQueue);
 }
 
-/// Makes this process's queue, which a Rust thread must not be the first to do.
+/// Makes this process's queue. Call it under the GIL, before a Rust thread can log: if that thread
+/// made the queue, a fork could find it half made.
 pub fn prepare() {
     LOG.get();
 }

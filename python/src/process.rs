@@ -29,7 +29,8 @@ impl<T: Default> PerProcess<T> {
         let pid = std::process::id();
         let new = || Box::new(Generation { pid, value: T::default(), child: Self::new() });
         let generation = self.0.get_or_init(new);
-        // An ancestor that has ended may have had this id, so only the last one can be ours.
+        // Process ids are reused, so an earlier generation with our id may be a dead ancestor's.
+        // Only the last generation can be ours.
         match generation.pid == pid && generation.child.0.get().is_none() {
             true => &generation.value,
             false => generation.child.get(),

@@ -11,7 +11,8 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::process::{PerProcess, lock};
 
-/// Renewals wait too, so a fork that is held up by another of Python's hooks goes on without this.
+/// The longest that the thread is held still for a fork. Renewals stop meanwhile, so if another of
+/// Python's fork hooks takes longer, the thread goes on regardless.
 const LONGEST_PAUSE: Duration = Duration::from_millis(200);
 
 static RUNTIME: PerProcess<OnceLock<Runtime>> = PerProcess::new();
@@ -23,12 +24,14 @@ struct Forks {
     ended: Condvar,
 }
 
-/// It starts with the first call, so a server that only builds its client has no thread to fork.
+/// This process's runtime. It starts with the first call, so a server that builds its client and
+/// then forks its workers has no thread yet at the fork.
 pub fn runtime() -> PyResult<&'static Runtime> {
     if let Some(runtime) = started_runtime() {
         return Ok(runtime);
     }
-    // Not the single-threaded flavour, which a client leaves once another thread drops a guard.
+    // Not the single-threaded flavour: a client would move from that to a thread of its own as soon
+    // as a Python thread dropped a guard, and that thread is not paused for forks.
     let mut builder = Builder::new_multi_thread();
     let runtime = builder.worker_threads(1).thread_name("redfence").enable_all().build()?;
     pause_for_forks(&runtime);

@@ -1,4 +1,4 @@
-//! A Rust client in one process, and its end.
+//! The Rust client that a Python client uses in one process, and shutting it down.
 
 use std::collections::HashMap;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};

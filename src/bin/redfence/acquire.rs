@@ -11,7 +11,8 @@ use crate::{obstacle, quarantine};
 
 const DEFAULT_TTL: Duration = Duration::from_secs(30);
 const LONGEST_MARGIN: Duration = Duration::from_millis(250);
-/// How long an exit may be put off to say more of a holder that is known.
+/// How long to spend looking up details for the "busy" message, if the error already names a
+/// holder.
 const LAST_POLL: Duration = Duration::from_millis(250);
 
 pub struct Request<'a> {
@@ -28,7 +29,8 @@ impl<'a> Request<'a> {
         Self { client, prefix: options.prefix(), args, ttl }
     }
 
-    /// The most that one grant or renewal gives.
+    /// The longest that one grant or renewal keeps the lock: `--ttl`, or `--max-hold` if that is
+    /// less.
     pub fn span(&self) -> Duration {
         self.args.max_hold.map_or(self.ttl, |limit| limit.min(self.ttl))
     }
@@ -95,7 +97,8 @@ impl<'a> Request<'a> {
 
     async fn busy(&self, error: &Error, wait: Duration) -> Failure {
         let names = &self.args.names;
-        // With no holder known, the exit status depends on the answer.
+        // With no holder known, wait for the lookup: it may find a foreign key that never expires,
+        // which has another exit status than a busy lock.
         let limit = if error.holder().is_some() { LAST_POLL } else { Duration::MAX };
         let lock = tokio::time::timeout(limit, obstacle::find(self.client, names)).await;
         let mut message = match lock.ok().flatten() {

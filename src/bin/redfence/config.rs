@@ -8,7 +8,8 @@ use crate::args::{Lock, Options, Policy};
 use crate::exit::Failure;
 use crate::values;
 
-/// `None` unless it was typed or is in the environment, which can also turn it off.
+/// The value of a flag, or `None` if it was neither typed nor set in the environment. A variable
+/// can also be false, and so turn off what the file turns on.
 fn switch(matches: &ArgMatches, id: &str) -> Option<bool> {
     let is_given = matches.value_source(id).is_some_and(|it| it != ValueSource::DefaultValue);
     is_given.then(|| matches.get_flag(id))
@@ -19,7 +20,8 @@ impl Options {
     pub fn lay_over(&mut self, file: Settings, matches: &ArgMatches) {
         let mut all = file;
         let path = |given: &Option<std::path::PathBuf>| given.as_deref().map(values::path);
-        // The two are one setting, so either of them beats both in the file.
+        // `nodes` and `nodes_file` are one setting, so either option replaces both keys of the
+        // file.
         if !self.nodes.is_empty() || self.nodes_file.is_some() {
             (all.nodes, all.nodes_file) = (self.nodes.clone(), path(&self.nodes_file));
         }

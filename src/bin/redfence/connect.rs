@@ -8,7 +8,7 @@ use tokio::sync::OnceCell;
 use crate::args::Options;
 use crate::exit::Failure;
 
-/// A client that is shut down once, since that takes a round trip.
+/// A client that is shut down at most once, since each shutdown takes a round trip.
 pub struct Session {
     client: Client,
     ended: OnceCell<()>,

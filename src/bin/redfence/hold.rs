@@ -137,8 +137,8 @@ impl Stdin {
 }
 
 fn read_to_end() -> io::Result<()> {
-    // A background job that reads the terminal then gets an error. It would otherwise be stopped,
-    // and lose the lock without a word.
+    // With TTIN blocked, a background job that reads the terminal gets an error. It would otherwise
+    // be stopped, and lose the lock without a word.
     nix::sys::signal::SigSet::from(SIGTTIN).thread_block()?;
     loop {
         match io::copy(&mut io::stdin().lock(), &mut io::sink()) {

@@ -14,7 +14,8 @@ use crate::{summary, warnings};
 const FIRST_NOTE: Duration = Duration::from_secs(1);
 const NEXT_NOTE: Duration = Duration::from_secs(5);
 
-/// Of the names that are held, one that will never be free, or else the first.
+/// Inspects `names`, and returns one that is held. A foreign key that never expires is preferred,
+/// since no wait would help against it.
 pub async fn find(client: &Client, names: &[String]) -> Option<Inspection> {
     let locks = futures::future::join_all(names.iter().map(|name| client.inspect(name))).await;
     locks.into_iter().flatten().filter(Inspection::is_held).min_by_key(|lock| !is_for_ever(lock))
@@ -37,14 +38,15 @@ pub fn explain(lock: &Inspection, wait: Duration) -> String {
         Duration::ZERO => "is busy".to_owned(),
         _ => format!("was still busy after {}", humantime::format_duration(wait)),
     };
-    // Any other holder renews its lease, so its time left says little.
+    // The time left is shown only for a minimum hold. A live holder keeps renewing its lease.
     let kept = matches!(lock.holders(), [only] if only.is_min_hold());
     let left = lock.time_left().filter(|_| kept).map(|left| format!(", for {} more", time(left)));
     format!("{name:?} {state}: held by {}{}", holder(lock), left.unwrap_or_default())
 }
 
-/// Says why a wait is more than a busy lock, and again whenever that changes. A terminal is also
-/// told of each holder.
+/// Runs beside a wait for the lock, and never returns. It prints any cause of the wait other than a
+/// live holder, such as a lack of quorum, and again whenever the cause changes. If stderr is a
+/// terminal, it also names each holder.
 pub async fn narrate(client: &Client, prefix: &str, names: &[String]) -> Infallible {
     tokio::time::sleep(FIRST_NOTE).await;
     if let Some(note) = held_above(prefix, names) {
@@ -70,7 +72,7 @@ async fn tell_obstacles() -> Infallible {
 async fn tell_holders(client: &Client, names: &[String]) -> Infallible {
     let mut said = None;
     loop {
-        // A holder whose lease is over, like a key with none, is an obstacle and is told of as one.
+        // `tell_obstacles` reports a holder whose lease has run out, and a key that never expires.
         let is_live = |lock: &Inspection| lock.time_left().is_some_and(|left| !left.is_zero());
         if let Some(lock) = find(client, names).await.filter(is_live) {
             let who = (lock.name().to_owned(), summary::held_by(&lock));

@@ -28,7 +28,8 @@ pub fn to_json(report: &impl serde::Serialize) -> Result<serde_json::Value, Fail
     serde_json::to_value(report).map_err(|error| Failure::system("cannot write JSON", error))
 }
 
-/// `value` on one line. JSON itself lets DEL, C1 and bidirectional controls through.
+/// `value` on one line. It also escapes DEL, C1 and bidirectional controls, which JSON allows as
+/// they are, but which could steer a terminal.
 pub fn json_line(value: &serde_json::Value) -> String {
     let mut line = String::new();
     for c in value.to_string().chars() {

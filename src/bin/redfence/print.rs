@@ -1,4 +1,4 @@
-//! `redfence print`: the files that a team needs and, with no checkout, would not have.
+//! `redfence print`: files from the repository, for users who have only the binary.
 
 use std::io;
 
@@ -41,7 +41,7 @@ fn acl(prefix: &str) -> Result<String, Failure> {
             "Redis takes no white space in an ACL's pattern; use another prefix",
         ));
     }
-    // The prefix is plain text, first within a pattern and then within a word of the command.
+    // The prefix is escaped twice: for the ACL's glob pattern, and then for redis-cli's quoting.
     let pattern = escaped(prefix, "*?[]\\");
     let word = |word: &str| match word.replace("{prefix}", &pattern) {
         word if word.contains(['"', '\'', '\\']) => format!("\"{}\"", escaped(&word, "\"\\")),

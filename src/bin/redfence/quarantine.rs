@@ -1,5 +1,6 @@
-//! Staying through a quarantine, as `--no-wait` does. Where cron is the only client, nobody else
-//! would watch it end, and the job would be skipped every night.
+//! Waiting for a quarantine to end, even under `--no-wait`. A quarantine ends only while some
+//! client times it. If a cron job is the only client and left at once, it would be skipped every
+//! night.
 
 use std::time::Duration;
 

@@ -66,7 +66,7 @@ fn exit_status(status: &Status, args: &StatusArgs) -> u8 {
     }
 }
 
-/// What no wait cures.
+/// A fault that waiting will not cure: a wrong list of nodes, or a misconfigured node.
 fn incurable(status: &Status) -> Option<String> {
     let node = status.nodes().iter().find(|node| node.state() == NodeState::Misconfigured);
     let of_node = node.and_then(|node| Some(format!("{} {}", node.address(), node.problem()?)));

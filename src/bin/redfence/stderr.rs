@@ -11,10 +11,11 @@ use crossterm::terminal::{Clear, ClearType, DisableLineWrap, EnableLineWrap};
 use crate::output::escape;
 use crate::run::terminal::from_background;
 
-/// The messages that wait for a full stderr. Later ones are dropped.
+/// How many messages may queue up while stderr is full. Later ones are dropped.
 const MOST_QUEUED: usize = 1024;
 
-/// Each text comes with a sender, whose drop says that it has been written.
+/// A text may come with a sender, which is dropped once the text is written. `flush` waits for
+/// that.
 type Queue = SyncSender<(String, Option<mpsc::Sender<()>>)>;
 
 /// Empty until the first message, and `None` if the system refused a thread.

@@ -42,7 +42,8 @@ impl<P: TypedValueParser> TypedValueParser for Tidy<P> {
     }
 }
 
-/// A file may really have such a name, so the name as given comes first.
+/// The path as given if it exists, since a file's name may really have quotes or blanks. Otherwise
+/// the tidied path.
 pub fn path(given: &Path) -> PathBuf {
     given.to_str().filter(|_| !given.exists()).map_or(given, |text| tidy(text).as_ref()).into()
 }
@@ -72,14 +73,16 @@ pub fn timeout(text: &str) -> Result<Duration, String> {
     durations::timeout(tidy(text))
 }
 
-/// Refuses a prefix or a name that would be another lock than the one that its writer sees.
+/// Refuses a prefix or a name with stray quotes, invisible characters and the like, which would
+/// silently make it a different lock.
 pub fn check_keys(prefix: &str, names: &[String]) -> Result<(), Failure> {
     plain::check_prefix(prefix)
         .and_then(|()| names.iter().try_for_each(|name| plain::check_name("the lock name", name)))
         .map_err(Failure::usage)
 }
 
-/// Refuses a variable that was meant as one of `known`, and would be passed over in silence.
+/// Refuses a variable whose name is one of `known` plus stray characters, such as a byte-order
+/// mark. It would otherwise be ignored without a word.
 pub fn check_variable_names(known: &[OsString]) -> Result<(), Failure> {
     for (name, _) in std::env::vars_os() {
         let name = name.to_string_lossy();

@@ -14,15 +14,16 @@ use crate::stderr::say;
 
 static OBSTACLE: LazyLock<watch::Sender<Option<String>>> = LazyLock::new(Default::default);
 
-/// A command that `locks` is also warned of settings that differ from the stored ones. The others
-/// are about those settings, or are not harmed by them.
+/// Starts printing the warnings. `locks` is true for `run` and `hold`, which are also warned if
+/// their settings differ from those on the nodes. Other commands show or change those settings
+/// themselves, or are not harmed by a difference.
 pub fn print_from_now_on(locks: bool) {
     // It fails only if there is a subscriber already.
     let _ = tracing::subscriber::set_global_default(Warnings { locks });
 }
 
-/// The latest reason why a wait is more than a busy lock. It is left to the waiter to print, since
-/// one that gives up at once has it in its error.
+/// The latest cause, other than a live holder, that keeps this process from its lock. It is not
+/// printed here: a command that waits prints it, and one that gives up at once has it in its error.
 pub fn obstacle() -> watch::Receiver<Option<String>> {
     OBSTACLE.subscribe()
 }

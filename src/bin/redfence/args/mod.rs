@@ -192,7 +192,8 @@ const QUOTE: &str = "give all nodes to --nodes as one argument, in quotes or wit
 /// Templates and Compose files leave a variable empty when they have no value for it.
 fn unset_if_empty(arg: Arg) -> Arg {
     let value = arg.get_env().and_then(std::env::var_os);
-    // Quotes or a blank alone are a prefix all the same, and other clients may be using it.
+    // Only a truly empty prefix counts as unset. One of just quotes or blanks is still a prefix,
+    // which other clients may be using.
     let is_empty = |text: &str| if arg.get_id() == "prefix" { text } else { tidy(text) }.is_empty();
     let is_list = |text: &str| text.trim().contains(['\n', '\r']);
     match value.as_ref().and_then(|value| value.to_str()) {
@@ -222,6 +223,7 @@ fn first_wins(matches: &ArgMatches, first: &str, second: &str) -> Result<bool, F
     Err(Failure::usage(format!("{first} cannot be used with {second}")))
 }
 
+/// Whether the lock names look like the rest of an unquoted node list.
 /// `--nodes a:6379 b:6379 c:6379 job` would take three locks on one node, and exclude nobody.
 fn list_ran_into_names(nodes: &[String], names: &[String]) -> bool {
     let ([node], [name, _, ..]) = (nodes, names) else { return false };

@@ -1,7 +1,8 @@
-//! Finding a `run` further up that holds the lock which this one wants.
+//! Detecting a nested `redfence run` that waits for a lock which one of its own ancestors holds.
 //!
-//! Each guardian has fingerprints of its locks as arguments. Unlike a variable, these can be seen
-//! through `sudo` and `env -i`, and only for as long as the lock is held.
+//! Each `run` starts its command through a guardian process, whose arguments include hashes of the
+//! lock's names. Unlike an environment variable, these can be seen through `sudo` and `env -i`, and
+//! only for as long as the lock is held.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
 
@@ -24,7 +25,8 @@ fn fingerprint(prefix: &str, name: &str) -> String {
     format!("{:016x}", hasher.finish())
 }
 
-/// Says which of `names` an ancestor holds, if any. It may hold it on other nodes.
+/// A message that says which of `names` an ancestor holds, if any. It is only a hint, since the
+/// ancestor may use another set of nodes.
 pub fn held_above(prefix: &str, names: &[String]) -> Option<String> {
     let this = process::is_visible().then(Pid::this);
     std::iter::successors(this, |&pid| process::parent_of(pid)).find_map(|pid| {

@@ -1,8 +1,9 @@
 //! The command and everything that it started.
 //!
-//! Most of that is the command's process group, but `timeout`, `setsid` and shells with job
-//! control make groups of their own. On Linux the guardian adopts every orphan, so the family is
-//! exactly its descendants. If the guardian dies, redfence adopts them in turn.
+//! Most of that is the command's process group, but `timeout`, `setsid` and shells with job control
+//! make groups of their own. On Linux the guardian, the helper process that is the command's
+//! parent, adopts every orphan. So the family is exactly the guardian's descendants. If the
+//! guardian dies, redfence adopts them in turn.
 
 use std::collections::HashSet;
 
@@ -23,7 +24,7 @@ pub struct Family {
     guardian: Pid,
     group: Pid,
     guardian_start: Option<(u64, Pid)>,
-    /// The guardian, and after its death redfence.
+    /// The process whose descendants are the family: the guardian, and after its death redfence.
     root: Pid,
 }
 
@@ -88,6 +89,7 @@ impl Family {
         let mut children = process::children(self.root);
         if self.root != self.guardian {
             // A shell that became redfence by `exec` may have left it children, such as a logger.
+            // They started before the guardian, and are not of the family.
             children.retain(|&child| process::start_order(child) > self.guardian_start);
         }
         children

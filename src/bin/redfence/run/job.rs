@@ -34,9 +34,10 @@ pub struct Job {
     /// Nothing is left of the family. Only Linux tells.
     all_ended: bool,
     guardian_died: bool,
-    /// All that is left has had TERM.
+    /// All remaining processes have been sent TERM, or KILL.
     terminated: bool,
-    /// The groups to which TERM was passed on. To some programs a second one means "hurry".
+    /// The groups to which TERM was passed on. They are not sent another, since some programs take
+    /// a second TERM as an order to skip their clean-up.
     got_term: HashSet<Pid>,
     wants_terminal: bool,
 }
@@ -48,7 +49,8 @@ impl Job {
         deadline: Duration,
     ) -> Result<Self, Failure> {
         let mut terminal = Terminal::open(guardian.group());
-        // In a pipeline a neighbour such as a pager may need it, so the command must ask first.
+        // Give the command the terminal at once, except in a pipeline, where a neighbour such as a
+        // pager may need it. There the command gets it only when it tries to use it.
         if let Some(terminal) = &mut terminal
             && io::stdin().is_terminal()
             && io::stdout().is_terminal()
@@ -92,7 +94,8 @@ impl Job {
         }
     }
 
-    /// The command's exit status, once it has one. Until then, deals with its stops.
+    /// The command's exit status, once it has one. Also handles the guardian's reports that the
+    /// command was stopped, as by Ctrl-Z, and the guardian's death.
     pub fn poll(&mut self) -> Option<u8> {
         // Asked first, so that a dead guardian's last reports are read.
         let guardian_is_dead = self.guardian.is_dead();
@@ -148,7 +151,7 @@ impl Job {
         cfg!(target_os = "linux") && !self.all_ended && !self.cut_short
     }
 
-    /// What an ended command has left, without their own children.
+    /// The processes that an ended command has left running, without their own children.
     pub fn children(&self) -> Vec<Pid> {
         self.family.eldest()
     }
@@ -191,7 +194,8 @@ impl Job {
                 self.signal_group(signal);
                 self.signal_group(SIGCONT);
             }
-            // What these mean is the command's affair, and they would kill its children.
+            // Others, such as USR1, go to the command alone. Only it knows what they mean, and by
+            // default they would kill its children.
             _ => self.signal_command(signal),
         }
     }
@@ -226,7 +230,8 @@ impl Job {
 
     /// Returns when the lock may be released. A job that was cut short gets `grace`, then KILL.
     pub async fn finish(mut self, grace: Duration) {
-        // The end of a container's first process kills all the others, but only after the release.
+        // A command that ended by itself needs no clean-up, unless redfence is a container's first
+        // process. Its exit would then kill the rest, but only after the release, so end them now.
         if !self.cut_short && Pid::this().as_raw() != 1 {
             return;
         }

@@ -43,7 +43,8 @@ pub async fn run(client: &Session, options: &Options, args: &Run) -> Result<u8, 
         guard = request.acquire() => guard?,
     };
     signals.listen_for_job_control()?;
-    // Started after that, so that the command has these signals at their defaults.
+    // The guardian starts after those signals are caught. `exec` resets a caught signal to its
+    // default, so the command does not inherit them as ignored.
     let locks = ancestors::arguments(prefix, names, guard.permit().is_some());
     let guardian = Guardian::start(&guard, &locks).map_err(|error| {
         Failure::system("cannot start the process that guards the command", error)

@@ -17,7 +17,8 @@ impl Terminal {
         File::open("/dev/tty").ok().map(|tty| Self { tty, borrower, lent: false })
     }
 
-    /// Fails while redfence is a background job, whose terminal is not its to lend.
+    /// Makes the borrower the terminal's foreground group, and returns whether it now is. That
+    /// fails while redfence is a background job, since the terminal is then not its to lend.
     pub fn lend(&mut self) -> bool {
         let foreground = tcgetpgrp(&self.tty).ok();
         let lent = foreground == Some(self.borrower)

@@ -17,7 +17,8 @@ use screen::{Input, Screen};
 /// The locks in each table of a frame that is printed, rather than fitted to a screen.
 const ROWS_PRINTED: usize = 10;
 const SHORTEST_PAUSE: Duration = Duration::from_secs(1);
-/// The pause is this many times what the last walk of the locks took, which bounds a node's load.
+/// The pause between frames is at least this many times what reading the locks took, so `top` keeps
+/// a node busy for at most a twentieth of the time.
 const PAUSE_PER_COST: u32 = 20;
 
 pub async fn top(client: &Client, once: bool) -> Result<u8, Failure> {

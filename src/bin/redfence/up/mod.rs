@@ -23,7 +23,8 @@ pub async fn up(options: &Options, count: u8) -> Result<u8, Failure> {
     let path = values::path(options.config.as_deref().unwrap_or(Path::new("redfence.toml")));
     SettingsFile::check(&path)?;
     let mut signals = Signals::listen_unless_ignored()?;
-    // The nodes are its own, so of the options only those count that all their clients share.
+    // `up` starts its own nodes, so it ignores the options for reaching nodes. It keeps only those
+    // that go into the settings file for other clients.
     let mut settings = Settings::default();
     settings.prefix = options.settings.prefix.clone();
     settings.verbatim = options.settings.verbatim;
@@ -60,8 +61,8 @@ async fn initialise(settings: &Settings) -> Result<(), Failure> {
     Ok(outcome?)
 }
 
-/// Returns at a signal. Stopping some servers by hand is a way to try a failure, so it goes on
-/// until none is left.
+/// Writes the settings file, and waits for a signal. A user may stop some servers by hand to try
+/// out a failure, so it is an error only when all of them have ended.
 async fn serve(
     path: &Path,
     settings: &Settings,

@@ -39,7 +39,8 @@ impl Server {
             && let Some(line) = log.next_line().await.map_err(cannot)?
         {
             if line.to_lowercase().contains("ready to accept connections") {
-                // The log is closed here. A server ignores SIGPIPE.
+                // This closes the pipe of the server's log. The server ignores SIGPIPE, so it runs
+                // on.
                 return Ok(Self { address: address.to_string(), child });
             }
             last = Some(line);

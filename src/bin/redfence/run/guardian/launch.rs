@@ -28,7 +28,8 @@ pub fn main() -> Failure {
     let program = words.next().unwrap_or_default();
     // This is execvp(3), which looks in PATH and has sh run a file with no #! line.
     let error = prepare().err().unwrap_or_else(|| Command::new(&program).args(words).exec());
-    // A failed `exec` leaves PIPE at its default, and a closed stderr must not change the status.
+    // A failed `exec` leaves SIGPIPE at its default action. Block it, or printing the error to a
+    // closed stderr would kill this process and change its exit status.
     let _ = SigSet::from(Signal::SIGPIPE).thread_block();
     let missing = error.kind() == ErrorKind::NotFound;
     let status = if missing { exit::NOT_FOUND } else { exit::CANNOT_START };

@@ -99,7 +99,8 @@ pub fn reap() -> Vec<(Pid, WaitStatus)> {
         .collect()
 }
 
-/// redfence's end. Dropping it dismisses the guardian, and leaves what an ended command left.
+/// redfence's handle on the guardian. Dropping it kills the guardian, but not the background
+/// processes that an ended command has left.
 pub struct Guardian {
     pid: Pid,
     witness: Witness,
@@ -113,13 +114,15 @@ impl Guardian {
     /// `fingerprints` stand for the locks, for a nested `run` to find among its ancestors.
     pub fn start(guard: &Guard, fingerprints: &[String]) -> io::Result<Self> {
         adopt_orphans()?;
-        // Started first, so that it is never taken for one of the command's processes.
+        // Started before the guardian: if the guardian dies, `Family` takes every later child of
+        // redfence for one of the command's processes.
         let witness = Witness::start()?;
         let (socket, theirs) = UnixStream::pair()?;
         let mut program = this_program()?;
         program.args([ARGUMENT, &witness.pid.to_string()]).args(fingerprints);
         program.env("REDFENCE_TOKEN", guard.token().to_string());
-        // An outer run's permit does not go with this token.
+        // Without a permit, remove the variable: one inherited from an outer `run` is another
+        // lock's.
         match guard.permit() {
             Some(permit) => program.env("REDFENCE_PERMIT", permit.to_string()),
             None => program.env_remove("REDFENCE_PERMIT"),
@@ -140,7 +143,8 @@ impl Guardian {
         self.pid
     }
 
-    /// Has the command started. Returns its process id, unless the guardian dies before it tells.
+    /// Tells the guardian to start the command. Returns the command's process id, or `None` if the
+    /// guardian dies before it reports one.
     pub fn launch(&mut self, command: &[OsString], deadline: Duration) -> io::Result<Option<Pid>> {
         send_stdio(self.socket.get_ref())?;
         self.set_deadline(deadline);
@@ -162,7 +166,8 @@ impl Guardian {
         }
     }
 
-    /// A line that is lost leaves the last deadline in force, which is within the validity too.
+    /// Tells the guardian when to kill the command, by `clock`. A failed write is ignored: the
+    /// previous deadline then stays in force, and that is within the lock's validity too.
     pub fn set_deadline(&mut self, deadline: Duration) {
         let line = format!("deadline {}\n", deadline.as_micros());
         let _ = self.socket.get_ref().write_all(line.as_bytes());
@@ -189,7 +194,8 @@ impl Guardian {
 
 impl Drop for Guardian {
     fn drop(&mut self) {
-        // A panic leaves the command unwatched, so then the closing socket should kill it.
+        // After a panic the command may still run. The guardian is left alive then, and kills the
+        // command when it sees the socket close.
         if !self.reaped && !std::thread::panicking() {
             let _ = kill(self.pid, SIGKILL);
             let _ = waitpid(self.pid, None);

@@ -1,5 +1,5 @@
-//! The guardian's own life: it starts the command, reports on it, and kills its family when
-//! redfence's socket closes or the last deadline passes.
+//! The guardian process. It starts the command and reports on it. When redfence's socket closes or
+//! the last deadline passes, it kills the command and all that the command started.
 
 use std::ffi::OsString;
 use std::io::{self, BufRead, BufReader, ErrorKind, IoSliceMut, Write};
@@ -55,7 +55,9 @@ fn guard() -> io::Result<()> {
     Ok(())
 }
 
-/// A script that signals its parent means redfence. No signal for the command's group comes here.
+/// Passes signals on to redfence. The guardian is the command's parent, but a script that signals
+/// its parent means redfence. Signals for the command's process group do not arrive here, since the
+/// guardian is not in that group.
 fn relay_signals(redfence: Pid) {
     let signals = SigSet::from_iter(FATAL);
     // Once redfence is dead, its id may be somebody else's.
@@ -93,11 +95,13 @@ struct Orders<'a> {
 }
 
 impl Orders<'_> {
-    /// Follows the deadline until a command comes. `None` says that nothing may run any more.
+    /// Reads `deadline` lines until a `start` line comes, and returns that command's words. `None`
+    /// means that the deadline has passed, the socket has closed or a line was bad, so nothing may
+    /// run.
     fn next_command(&mut self) -> Option<Vec<OsString>> {
         let mut line = String::new();
         loop {
-            // Even past the deadline there is one more read, in case a later one is waiting.
+            // Even past the deadline there is one more read, in case a later deadline has arrived.
             let left = self.deadline.map(|deadline| deadline.saturating_sub(clock()));
             let timeout = left.map(|left| left.clamp(Duration::from_micros(1), TICK));
             let _ = self.reader.get_ref().set_read_timeout(timeout);

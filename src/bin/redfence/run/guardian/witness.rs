@@ -1,8 +1,9 @@
 //! An idle process that leads the command's process group, and blocks every signal.
 //!
-//! A terminal sends Ctrl-C to that group only, so it shows as pending here, whatever the command
-//! does about it. The guardian cannot serve for this: in the group, it could not tell a signal
-//! for all from one for the command's parent.
+//! It lets redfence tell whether the command was interrupted. A terminal sends Ctrl-C only to the
+//! command's group, and the command may catch it and exit normally. Here the signal stays pending,
+//! which /proc shows. The guardian cannot do this job: as a member of the group, it could not tell
+//! a signal for the whole group from one that the command sent to its parent.
 
 use std::io::{self, Read};
 use std::os::unix::net::UnixStream;
