@@ -27,13 +27,13 @@ pub(crate) fn describe_metrics() {
         counter!("redfence_renewals_total", "Rounds of renewal, by outcome");
         counter!("redfence_losses_total", "Locks that ended before their release, by reason");
         metrics::describe_gauge!("redfence_oldest_hold_seconds", Seconds, "The age of the oldest lock held, as of the latest renewal");
-        metrics::describe_gauge!("redfence_nodes_in_quarantine", "Nodes that sit out, summed over the process's clients");
+        metrics::describe_gauge!("redfence_nodes_in_quarantine", "Nodes in quarantine, summed over the process's clients");
         metrics::describe_gauge!("redfence_other_views", "Clients whose nodes or max_ttl differ from the stored ones");
         counter!("redfence_node_errors_total", "Failed connections and commands, by node");
-        counter!("redfence_node_clock_faults_total", "Clocks that strayed, by node and kind");
-        metrics::describe_gauge!("redfence_node_clock_offset_seconds", Seconds, "From the nodes' median, by node");
+        counter!("redfence_node_clock_faults_total", "Node clocks that jumped, drifted or are far off, by node and kind");
+        metrics::describe_gauge!("redfence_node_clock_offset_seconds", Seconds, "A node's clock less the median of all, by node");
         metrics::describe_gauge!("redfence_node_clock_rate", "A node's seconds in one of the client's");
-        metrics::describe_gauge!("redfence_attempts_waiting", "Attempts that wait in the client, as the nodes are behind");
+        metrics::describe_gauge!("redfence_attempts_waiting", "Attempts that wait in the client, as the nodes are overloaded");
         histogram!("redfence_node_lag_seconds", Seconds, "How much longer than usual a quorum took to answer an attempt");
         histogram!("redfence_wait_seconds", Seconds, "From asking for a lock to the outcome");
         histogram!("redfence_hold_seconds", Seconds, "From taking a lock to its release or loss");
@@ -148,7 +148,7 @@ pub(crate) fn overloaded(delay: Duration, waiting: usize) {
     tracing::warn!(
         ?delay,
         waiting,
-        "the nodes are behind, so new locks wait in the client while held ones are renewed; ask \
+        "the nodes are overloaded, so new locks wait in the client while held ones are renewed; ask \
          for fewer locks at once, give the nodes more CPU, or raise node_timeout if they are far away"
     );
 }

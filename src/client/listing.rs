@@ -99,7 +99,8 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// As [`inspect`](Self::inspect).
+    /// As [`inspect`](Self::inspect). It is also `Unavailable` while a majority is in quarantine,
+    /// since those nodes may have forgotten locks that are still held.
     pub async fn list(&self, name_prefix: impl AsRef<str>) -> Result<Listing> {
         let name_prefix = name_prefix.as_ref().to_owned();
         self.page(Position { name_prefix, names: [].into(), done: 0, needs_scan: true }).await

@@ -83,8 +83,9 @@ impl Client {
     ///
     /// # Errors
     ///
-    /// `InvalidInput` if `to` has a node that the client does not list. `Unavailable` if a node that
-    /// is to be a member does not answer, too few old members do, or another `reconfigure` runs.
+    /// `InvalidInput` if `to` has a node that the client does not list, or only text that names none.
+    /// `Unavailable` if a node that is to be a member does not answer, too few old members do, or
+    /// another `reconfigure` runs.
     pub async fn reconfigure(&self, to: impl IntoIterator<Item: AsRef<str>>) -> Result<()> {
         self.reconfigure_with_progress(to, |_| {}).await
     }
@@ -104,11 +105,17 @@ impl Client {
             };
             listed.iter().position(|it| it.label() == label).map(|at| 1 << at).ok_or_else(missing)
         };
+        let mut to = to.into_iter().peekable();
+        let means_all = to.peek().is_none();
         let target = parse_lists(to)
             .and_then(|to| to.iter().try_fold(0_u64, |all, it| Ok(all | place(it.label())?)));
         async move {
             self.handle.check_process()?;
-            let target = Some(target?).filter(|it| *it != 0).unwrap_or(u64::MAX);
+            let target = match target? {
+                _ if means_all => u64::MAX,
+                0 => return Err(Error::invalid("the list of new members names no node")),
+                target => target,
+            };
             engine::reconfigure(&self.handle, target, &progress).await
         }
     }

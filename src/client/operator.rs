@@ -128,7 +128,7 @@ impl Client {
             < engine.nodes.table.quorum().needed()
         {
             return Err(Error::invalid(format!(
-                "the key of {spec} holds a value that redfence did not write, so it was left alone"
+                "the key of {spec} holds a value that redfence did not write, and that value was left alone"
             )));
         }
         Ok(count(&answers, |it| matches!(it, Answer::Done)) > 0)

@@ -49,6 +49,8 @@ impl Credentials {
     /// let list = "redis://:hunter2@redis-a, redis://:swordfish@redis-b";
     /// assert!(redfence::Credentials::from_nodes(list, "redis-b:6379").is_ok());
     /// assert!(redfence::Credentials::from_nodes(list, "redis-c:6379").is_err());
+    /// # let error = redfence::Credentials::from_nodes(list, list).unwrap_err();
+    /// # assert!(!error.to_string().contains("hunter2"));
     /// ```
     ///
     /// # Errors
@@ -57,6 +59,7 @@ impl Credentials {
     pub fn from_nodes(list: &str, address: &str) -> Result<Self> {
         let node = parse_list(list)?.into_iter().find(|node| node.label() == address);
         node.map(Self::of).ok_or_else(|| {
+            let address = super::plain::shown(address);
             Error::invalid(format!("{address} is not in the list of nodes; name it as host:port"))
         })
     }

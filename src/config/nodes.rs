@@ -16,8 +16,8 @@ const MISPLACED_OPTION: &str = "NAME=VALUE must follow host:port and a comma, as
     a password is percent-encoded";
 const UNEVEN_OPTIONS: &str = "it is unclear which nodes the options are for; give each node a line \
     of its own, and if a password has a comma or a space, write it percent-encoded in a URL";
-const COMMAND: &str = "of a redis-cli command, only -u, -h, -p, -a, -n, --user, --pass and --tls \
-    are read; write a URL such as rediss://USER:PASSWORD@host:6380";
+const COMMAND: &str = "a redis-cli command may have only -u, -h, -p, -a, -n, --user, --pass and \
+    --tls; write a URL such as rediss://USER:PASSWORD@host:6380";
 
 struct Entry<'a> {
     text: String,

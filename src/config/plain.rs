@@ -36,7 +36,7 @@ pub(crate) fn check_prefix(prefix: &str) -> Result<(), String> {
 
 fn refusal(what: &str, text: &str) -> String {
     format!(
-        "{what} {} is not plain text, so clients that have it clean would see another. Remove any \
+        "{what} {} is not plain text, so it would not match what other clients use. Remove any \
          quotes, white space or dash around it, carriage return, invisible character, comment or \
          ${{VARIABLE}}. If it is meant exactly so, set verbatim = true (--verbatim)",
         shown(text)

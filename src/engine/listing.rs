@@ -4,6 +4,7 @@ use super::errors;
 use super::parts::Engine;
 use crate::error::Result;
 use crate::nodes::Nodes;
+use crate::proto::quorum::set_of;
 use crate::resp::NodeError;
 use crate::script::query::{Finding, HeldName, NameFilter, Query};
 use crate::script::{Answer, Op};
@@ -72,8 +73,9 @@ impl Engine {
         Ok(names.map(|(.., name)| name.clone()).collect())
     }
 
-    /// Adds the names that have a record on some node. It ends once a quorum has been walked,
-    /// since a lock that is held throughout is on one of those.
+    /// Adds the names that have a record on some node. It ends once a quorum of serving nodes has
+    /// been walked, since a lock that is held throughout is on one of those. A node in quarantine
+    /// may have forgotten it.
     pub(crate) async fn scan(
         &self,
         filter: &Arc<NameFilter>,
@@ -90,13 +92,15 @@ impl Engine {
             if let Some(answer) = answers.get_mut(node) {
                 *answer = outcome.map_or_else(Answer::Failed, |()| Answer::Done);
             }
-            if answers.iter().filter(|it| matches!(it, Answer::Done)).count()
-                >= nodes.table.quorum().needed()
-            {
+            let walked = set_of(answers.iter().map(|it| matches!(it, Answer::Done)));
+            if nodes.table.quorum().is_met_by(walked & nodes.table.serving()) {
                 return Ok(());
             }
         }
-        Err(errors::no_quorum(nodes, &filter.spec, &answers))
+        Err(match nodes.table.has_quorum() {
+            true => errors::no_quorum(nodes, &filter.spec, &answers),
+            false => errors::not_ready(nodes, &filter.spec),
+        })
     }
 }
 

@@ -290,9 +290,9 @@ impl LossReason {
                 "stop its work, and look for nodes that are down or a pause of this process"
             }
             Self::Taken => "stop its work, as another holder may have started",
-            Self::MaxHold => "stop its work, and raise max_hold if that needs longer",
+            Self::MaxHold => "stop its work, and raise max_hold if the work needs longer",
             Self::Shutdown => "stop its work, and drain the client first to let holders finish",
-            Self::Released | Self::Forked => "take it anew before doing more under it",
+            Self::Released | Self::Forked => "take the lock again before doing more work",
         }
     }
 }

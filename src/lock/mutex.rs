@@ -112,7 +112,7 @@ impl Mutex {
     /// If many try a free lock at once, one of them wins. When they split the nodes so that nobody
     /// has a majority, each retries, up to 12 times.
     ///
-    /// It returns at once, with one exception. A crashed holder's lease, or a restarted node's
+    /// It never waits for a live holder. But a crashed holder's lease, or a restarted node's
     /// quarantine, ends only when some client has timed it on its own clock. If no client has done
     /// so yet, a new client waits here while it does. That takes at most one lease or one
     /// `max_ttl`.

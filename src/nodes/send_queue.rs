@@ -132,7 +132,9 @@ impl Job {
             }
             op if op.ownership().is_some_and(|it| it.is_closed()) => return false,
             Op::Take { ttl, .. } if waited > *ttl => "was not asked before the lease was used up",
-            _ if waited > patience => "is too far behind with its requests",
+            _ if waited > patience => {
+                "was not asked, as the request waited in this client for 3 x node_timeout"
+            }
             _ => return true,
         };
         self.fail(node, &NodeError::passing(why));

@@ -33,7 +33,7 @@ pub(crate) fn read(reply: &Value, endpoint: &Endpoint) -> Result<Option<Stage>, 
         Some(b"in use") => Ok(Some(Stage::Outdated { in_use: true })),
         Some(b"unused") => Ok(Some(Stage::Outdated { in_use: false })),
         Some(b"foreign") => Err(NodeError::misconfigured(
-            "has somebody else's value in the key redfence:node; choose another key prefix or database",
+            "has somebody else's value in the key redfence:node under this client's prefix; choose another key prefix or database",
         )),
         _ => Err(resp::error(reply)
             .map_or_else(NodeError::garbled, |it| NodeError::answered(endpoint, &it))),

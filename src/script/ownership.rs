@@ -36,7 +36,7 @@ pub(crate) struct Ownership {
     repaired: AtomicU64,
     /// The nodes that are known to have granted the take.
     granted: AtomicU64,
-    /// The latest end of a minimum hold among its holds, in microseconds, or 0.
+    /// The end of its minimum hold, in microseconds, or 0.
     kept_until: AtomicU64,
     /// The number of a semaphore's permit, once it is won.
     pub(crate) permit: OnceLock<u16>,

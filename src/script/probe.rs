@@ -149,7 +149,7 @@ pub(crate) fn read(reply: &Value, endpoint: &Endpoint) -> Result<Found, NodeErro
     }
     let state = State::read(&fields).ok_or_else(|| match fields.contains_key(&b"time"[..]) {
         true => NodeError::misconfigured(
-            "has a damaged state in the key redfence:node; delete that key, and it returns as after a restart",
+            "has a damaged state in the key redfence:node under this client's prefix; delete that key, and it returns as after a restart",
         ),
         false => NodeError::garbled(),
     })?;

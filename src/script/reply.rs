@@ -138,8 +138,10 @@ fn answer<'a>(
         // Undoing an adoption is refused where the adoption never ran, and there is nothing to
         // undo.
         (Op::Release { undoes: true, .. }, b"held" | b"no vote", _) => Answer::Done,
-        (_, b"no vote", []) => failed("does not serve"),
-        (_, b"limit", []) => failed("has yet to learn of this client's longer max_ttl"),
+        (_, b"no vote", []) => failed("cannot vote yet, as it restarted or lost its data"),
+        (_, b"limit", []) => {
+            failed("refused a lease above its stored max_ttl, which this client is raising")
+        }
         (Op::Renew { .. }, b"revoked", []) => {
             failed("does not renew this hold, as an operator has revoked it")
         }

@@ -36,6 +36,7 @@ fn mistakes_give_2_and_their_cause() {
         ("status --tls-cert /dev/null", "--tls-key"),
         ("unlock --revoke --force job", "cannot be used with"),
         ("reconfigure --to=", "empty"),
+        ("reconfigure --to ,", "names no node"),
         ("status --wait 5", "5s"),
         ("__guardian", ""),
     ] {
@@ -48,7 +49,13 @@ fn mistakes_give_2_and_their_cause() {
 #[test]
 fn an_unquoted_list_does_not_become_lock_names() {
     let [a, b] = [Port::reserve(), Port::reserve()];
-    for list in [format!("{} {}", a.url(), b.url()), format!("{}, {}", a.address(), b.address())] {
+    for list in [
+        format!("{} {}", a.url(), b.url()),
+        format!("{}, {}", a.address(), b.address()),
+        format!("{},password=x {},Password=x", a.address(), b.address()),
+        format!("{},ssl=true {},ssl=true", a.address(), b.address()),
+        format!("{} redis+socket:///nowhere", a.url()),
+    ] {
         bare(&format!("run --no-wait --nodes {list} job -- true")).end().expect(2, "one argument");
     }
 }

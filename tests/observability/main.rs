@@ -220,7 +220,7 @@ async fn overload_is_one_warning_a_gauge_of_waiting_attempts_and_the_nodes_lag()
     tokio::join!(futures::future::join_all(locks), eventually("three wait", || waiting() == 3.0));
     assert_eq!(waiting(), 0.0);
     assert!(metrics.samples("redfence_node_lag_seconds").iter().any(|lag| *lag > 0.1));
-    assert_eq!(log.lines("the nodes are behind").len(), 1, "{:?}", log.lines(""));
+    assert_eq!(log.lines("the nodes are overloaded").len(), 1, "{:?}", log.lines(""));
 }
 
 #[tokio::test]

@@ -51,7 +51,7 @@ Examples:
   redfence init --nodes redis-a:6379,redis-b:6379,redis-c:6379
 
 Blank nodes may be old ones that were wiped under a holder, so they grant no lock for --max-ttl.
-init is your word that they are new. On nodes that are a set already it changes nothing.
+Run init only on nodes that are new. On nodes that are a set already it changes nothing.
 
 Exit status: 0, 69 if a new node does not answer, 2 if the nodes are misconfigured";
 

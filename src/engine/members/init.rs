@@ -51,7 +51,11 @@ pub(crate) async fn init(engine: &Engine) -> Result<()> {
                     Standing::Stranger | Standing::Outsider | Standing::Twin(_)
                 )
             };
-            refuse(nodes, "some of the nodes are a set already", is_foreign)?;
+            refuse(
+                nodes,
+                "some of the nodes are a set already, and these do not belong to it",
+                is_foreign,
+            )?;
             return errors::refusal(nodes, false).map_or(Ok(()), Err);
         }
         let is_unseated =

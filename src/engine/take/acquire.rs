@@ -84,8 +84,8 @@ pub(crate) async fn resume(
             Ok(hold) => HoldGuard::begin(handle, hold, tracing::Span::current()).await,
             Err(AttemptError::Failed(error)) => Err(error),
             Err(AttemptError::Busy(busy)) if busy.is_blocked => Err(Error::lost(spec, LossReason::Taken).with_message(format!(
-                "the hand-off of {spec} is no longer on the nodes: another delivery has resumed it, or it \
-                 waited for longer than its lease; if the work may be undone, take the lock anew and look"
+                "the hand-off of {spec} is no longer on the nodes: another process has resumed it, or it \
+                 waited for longer than its lease; take the lock again, and check whether the work was done"
             ))),
             // Too few nodes refused to show that the hand-off is gone. The silent ones may have it.
             Err(AttemptError::Busy(_)) => {

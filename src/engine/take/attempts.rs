@@ -139,7 +139,9 @@ impl<'a> Attempts<'a> {
         let Engine { nodes, admission, readers, holds, .. } = self.engine;
         let Call { spec, lease, is_nested, handoff } = self.call;
         (self.round, self.group_round, self.listener) = (None, None, None);
-        if waiter.is_none() && spec.mode == Mode::Shared && handoff.is_none() && !is_nested {
+        // Readers that share an attempt share its record, which has room for only one minimum hold.
+        let may_share = spec.mode == Mode::Shared && lease.min_hold.is_zero() && !is_nested;
+        if may_share && waiter.is_none() && handoff.is_none() {
             let (group, round) = readers.join(spec, lease.ttl, self.admission_limit, self.retries);
             self.group_round = Some(round);
             let won = group.await.inspect_err(|error| self.note(error))?;

@@ -65,7 +65,7 @@ pub(super) fn health(
         }
         _ if is_undecided => return Health::Unknown,
         (Standing::Stranger, _) if survey.known.is_none() => NodeError::passing(format!(
-            "is of a set that too few of the listed nodes confirm; bring the others back, or {FORCE}"
+            "belongs to a set of which too few listed nodes answer; bring the others back, or {FORCE}"
         )),
         (Standing::Stranger, _) => {
             misleads("is a member of another set of nodes; check its address".to_owned())

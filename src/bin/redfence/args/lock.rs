@@ -14,7 +14,8 @@ use crate::values::{Tidy, duration, exit_status, permits};
 pub struct Run {
     #[command(flatten)]
     pub lock: Lock,
-    /// The time from TERM to KILL when the command must end; at most a third of --ttl is used
+    /// The time from TERM to KILL when the command must end; at most a third of --ttl or of
+    /// --max-hold is used
     #[arg(long, env = "REDFENCE_KILL_AFTER", value_name = "D", default_value = "2s")]
     #[arg(value_parser = duration)]
     pub kill_after: Duration,
@@ -57,11 +58,11 @@ pub struct Lock {
     /// Give up after waiting this long [default: no limit]
     #[arg(long, env = "REDFENCE_WAIT", value_name = "D", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// Do not wait for a holder. It still stays, and says so, until a quarantine or the lease of a
-    /// crashed holder has run out
+    /// Do not wait for a holder. It still waits, with a message, for a quarantine or a crashed
+    /// holder's lease to end
     #[arg(long, env = "REDFENCE_NO_WAIT", value_parser = Tidy(BoolishValueParser::new()))]
     pub no_wait: bool,
-    /// The exit status on giving up on a busy lock; with 0, nothing is printed either
+    /// The exit status on giving up on a busy lock; with 0, only a terminal gets a message
     #[arg(long, env = "REDFENCE_BUSY_EXIT_CODE", value_name = "N", default_value = "75")]
     #[arg(value_parser = exit_status)]
     pub busy_exit_code: u8,

@@ -40,14 +40,14 @@ pub enum Action {
     /// Make new nodes a set, so that they grant locks at once
     #[command(after_help = examples::INIT)]
     Init {
-        /// Start the nodes anew, whatever they were. Nobody may hold a lock
+        /// Reset the nodes and drop all locks. Nobody may hold a lock
         #[arg(long)]
         force: bool,
     },
     /// Add, remove or replace nodes, and store --max-ttl, while locks are held
     #[command(after_help = examples::RECONFIGURE)]
     Reconfigure {
-        /// The members to be, which are a part of --nodes [default: all of --nodes]
+        /// The nodes that are members afterwards; each must be in --nodes too [default: all of --nodes]
         #[arg(long, value_name = "LIST", value_parser = values::node_list)]
         to: Vec<String>,
     },
@@ -227,10 +227,12 @@ fn first_wins(matches: &ArgMatches, first: &str, second: &str) -> Result<bool, F
 /// `--nodes a:6379 b:6379 c:6379 job` would take three locks on one node, and exclude nobody.
 fn list_ran_into_names(nodes: &[String], names: &[String]) -> bool {
     let ([node], [name, _, ..]) = (nodes, names) else { return false };
-    let [node, name] = [node, name].map(|word| word.trim_end_matches(','));
+    let is_one_node = !node.contains([' ', '\n'])
+        && node.split(',').skip(1).all(|option| option.is_empty() || option.contains('='));
+    let [node, name] = [node, name].map(|word| word.split(',').next().unwrap_or_default());
     let same_port =
         node.rsplit_once(':').is_some_and(|(_, port)| name.ends_with(&format!(":{port}")));
-    !node.contains([',', ' ', '\n']) && (same_port || name.parse::<SocketAddr>().is_ok())
+    is_one_node && (same_port || name.parse::<SocketAddr>().is_ok())
 }
 
 /// clap quotes the argument that it refuses, which may be a node's URL.
@@ -246,7 +248,10 @@ fn refusal(error: clap::Error) -> Failure {
 fn lock_name(text: &str) -> Result<String, &'static str> {
     let scheme = text.split_once("://").map(|(scheme, _)| scheme.to_ascii_lowercase());
     match scheme.as_deref() {
-        Some("redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix") => Err(QUOTE),
+        Some(
+            "redis" | "rediss" | "valkey" | "valkeys" | "unix" | "redis+unix" | "redis+socket",
+        ) => Err(QUOTE),
+        _ if text.to_ascii_lowercase().contains(",password=") => Err(QUOTE),
         _ => Ok(text.to_owned()),
     }
 }

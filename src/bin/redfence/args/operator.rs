@@ -12,7 +12,7 @@ pub struct StatusArgs {
     /// Wait up to this long for exit status 0, and print the table once, at the end
     #[arg(long, value_name = "D", value_parser = duration)]
     pub wait: Option<Duration>,
-    /// Write nothing, and so help no restarted node back
+    /// Write nothing; a restarted node then needs another client to end its quarantine
     #[arg(long)]
     pub read_only: bool,
     /// Also exit 1 unless --nodes and --max-ttl are what the nodes store

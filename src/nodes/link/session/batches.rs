@@ -109,11 +109,11 @@ impl Session<'_, '_> {
             }
             let Job { op, round, .. } = job;
             if op.needs_service() && (forgot.is_some() || voter.is_none()) {
-                answer = Answer::Failed(
-                    forgot.clone().unwrap_or_else(|| NodeError::passing("has no seat")),
-                );
+                answer = Answer::Failed(forgot.clone().unwrap_or_else(|| {
+                    NodeError::passing("cannot vote yet, as it has not rejoined the set")
+                }));
             }
-            self.follow_up(&op, &answer);
+            self.follow_up(&op, &answer, now);
             let vote = voter.filter(|_| op.votes() && !matches!(answer, Answer::Failed(_)));
             let repair =
                 round.and_then(|it| it.answer(node, answer, vote.map(|it| (it, &electorate))));
@@ -169,7 +169,7 @@ impl Session<'_, '_> {
     }
 
     /// What an answer means for the session itself.
-    fn follow_up(&mut self, op: &Op, answer: &Answer) {
+    fn follow_up(&mut self, op: &Op, answer: &Answer, now: Moment) {
         let node = self.queue.index;
         match (op, answer) {
             (Op::Take { ownership, .. } | Op::Transfer { ownership, .. }, _)
@@ -187,8 +187,8 @@ impl Session<'_, '_> {
                 if let Query::Sweep { old_tick, .. } = **query {
                     let next = if let Answer::Seen(found) = answer { Some(&**found) } else { None };
                     match next {
-                        Some(&Finding::Names(_, cursor @ 1..)) => self.sweep(cursor, old_tick),
-                        _ => self.probes.is_sweeping = false,
+                        Some(&Finding::Names(_, cursor @ 1..)) => self.sweep(cursor, old_tick, now),
+                        _ => self.probes.sweeps_until = now,
                     }
                 }
             }
@@ -199,8 +199,8 @@ impl Session<'_, '_> {
 
     /// Queues a step of the sweep for dead holders' records. It goes behind the credits (reports of
     /// watched time) for the records that the previous step found.
-    pub(super) fn sweep(&mut self, cursor: u64, old_tick: u64) {
-        self.probes.is_sweeping = true;
+    pub(super) fn sweep(&mut self, cursor: u64, old_tick: u64, now: Moment) {
+        self.probes.sweeps_until = now + self.period();
         self.queue.submit(Op::Query(Query::Sweep { cursor, old_tick }.into()), None);
     }
 

@@ -100,7 +100,8 @@ impl Session<'_, '_> {
                 .map(|_| config.max_ttl),
             store,
             record: locks.then(|| (now - nodes.started, config.max_ttl + RECORD_MARGIN)),
-            sweep: (may_sweep && !self.probes.is_sweeping).then(|| config.default_lease().ttl / 3),
+            sweep: (may_sweep && self.probes.sweeps_until <= now)
+                .then(|| config.default_lease().ttl / 3),
             with_clients: probe.round.is_some() && nodes.wants_clients.load(SeqCst),
         };
         self.probes.has_record |= request.writes && locks;
@@ -109,7 +110,7 @@ impl Session<'_, '_> {
         self.await_reply(Kind::Probe(probe), now);
     }
 
-    fn period(&self) -> Duration {
+    pub(super) fn period(&self) -> Duration {
         (self.nodes.config.default_lease().ttl / 6).clamp(PROBE_SERVING.0, PROBE_SERVING.1)
     }
 
@@ -313,7 +314,7 @@ impl Session<'_, '_> {
         };
         self.probes.next = now + pause;
         if state.sweeps {
-            self.sweep(0, self.watcher.tick_before(nodes.config.default_lease().ttl));
+            self.sweep(0, self.watcher.tick_before(nodes.config.default_lease().ttl), now);
         }
         // Loads the lock script during the quarantine. Otherwise every client that connects
         // meanwhile would find it missing, and all would send its text when the quarantine ends.

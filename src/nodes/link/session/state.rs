@@ -96,7 +96,9 @@ pub(super) struct Probes {
     /// How many probes in a row have found that the node does not serve.
     pub(super) not_serving: u32,
     pub(super) has_record: bool,
-    pub(super) is_sweeping: bool,
+    /// Until when a sweep counts as running. Each step moves this on, so a sweep whose step has
+    /// failed or was dropped does not keep the next from starting.
+    pub(super) sweeps_until: Moment,
     pub(super) has_reported_a_lost_key: bool,
 }
 
