@@ -172,8 +172,9 @@ pub async fn full_nodes_grant_nothing_and_lose_nothing(spec: Spec) {
     nodes.iter().for_each(set("maxmemory", "1"));
     assert_eq!(holder.status().await.serving(), 0);
     holds.extend(LONG).await;
-    // The takes go out behind the releases, with which they may share a batch.
-    let takes = KINDS.map(|kind| kind.ask(&holder, Lease::default(), SECOND));
+    // The takes go out behind the releases, with which they may share a batch. The mutex's can
+    // find the rival ahead of it, and hears of the full nodes only at its next poll, a second later.
+    let takes = KINDS.map(|kind| kind.ask(&holder, Lease::default(), 3 * SECOND));
     let (releases, takes) =
         (holds.0.into_iter().map(|(_, guard)| guard.release()), join_all(takes));
     let (releases, takes) = tokio::join!(biased; join_all(releases), takes);

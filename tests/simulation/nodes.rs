@@ -36,6 +36,7 @@ struct Effect {
     error: Option<String>,
     standing: Option<Standing>,
     records: Vec<Record>,
+    stray_place: Option<String>,
     /// The owner ids in it, apart from those that it credits with watched time.
     named: Vec<String>,
 }
@@ -89,6 +90,7 @@ impl World {
                 named: if is_fleet { Vec::new() } else { named_owners(words, &latest.incarnation) },
                 standing: latest.changed(store),
                 records: if is_fleet { Vec::new() } else { stored::records(store) },
+                stray_place: if is_fleet { None } else { stored::stray_place(store) },
             });
         };
         let output = self.nodes[node].server.receive_watched(connection, bytes, now, watch);
@@ -98,7 +100,7 @@ impl World {
             self.nodes[node].hung_until = free + keys * super::fleet::TIME_PER_KEY;
         }
         let mut is_delicate = false;
-        for Effect { wire, error, standing, records, named } in effects {
+        for Effect { wire, error, standing, records, stray_place, named } in effects {
             self.tally.count("script calls");
             if let Some((words, reply)) = wire {
                 let call = Call { node, now, words };
@@ -107,6 +109,9 @@ impl World {
             }
             if let Some(text) = error.filter(|text| !text.starts_with("NOSCRIPT")) {
                 self.fail("script", format!("n{node} answered {text}"));
+            }
+            if let Some(place) = stray_place {
+                self.break_rule("the place rule", format!("no record on n{node} has {place}"));
             }
             if let Some(standing) = standing {
                 self.note_standing(client, node, standing);

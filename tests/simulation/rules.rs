@@ -159,7 +159,7 @@ impl World {
         }
     }
 
-    fn break_rule(&mut self, rule: &'static str, detail: String) {
+    pub(super) fn break_rule(&mut self, rule: &'static str, detail: String) {
         if !self.options.promises_only {
             self.fail(rule, detail);
         }

@@ -118,6 +118,18 @@ pub(super) fn records(store: &Store) -> Vec<Record> {
     fields(store).into_iter().flatten().filter_map(read).collect()
 }
 
+/// A place among readers or permits whose owner's record does not name it, if there is one.
+pub(super) fn stray_place(store: &Store) -> Option<String> {
+    let fields = fields(store)?;
+    let mut numbered = fields.range(b"0".to_vec()..b":".to_vec());
+    numbered.find_map(|(field, owner)| {
+        let (place, name) = text(field).split_once('@')?;
+        let record = fields.get(format!("{}@{name}", text(owner)).as_bytes());
+        let named = record.and_then(|it| text(it).split(' ').nth(11));
+        (named != Some(place)).then(|| text(field).into())
+    })
+}
+
 /// A key or a field that belongs to a lock or a waiter, if there is one.
 pub(super) fn trace_of_a_lock(store: &Store) -> Option<String> {
     let key = store.keys.keys().find(|key| *key != HASH && !key.starts_with(b"redfence:client"));

@@ -62,6 +62,7 @@ pub enum Error {
 /// # async fn main() -> Result<(), Box<dyn std::error::Error>> {
 /// # let (nodes, server) = (harness::Nodes::start(), harness::Node::start(harness::Spec::new()));
 /// # let (client, url) = (redfence::Client::builder(nodes.urls()).build()?, server.url());
+/// # client.init().await?;
 /// let store = redfence::fence::redis::Store::new(url)?;
 ///
 /// let guard = client.mutex("seat:7").lock().await?;

@@ -86,8 +86,8 @@ function holds.store(key, owner, kind, text, millis)
   end
 end
 
--- The grant, on keys[first] to keys[last], all of which admit it. The slot of keys[i] is
--- slots[i + 2]. A permit is the first that is free from `start` on.
+-- The grant, on keys[first] to keys[last], all of which admit it, to an owner that has none of them.
+-- The slot of keys[i] is slots[i + 2]. A permit is the first that is free from `start` on.
 -- Returns the offer, and the permit if it is one.
 function holds.grant(keys, slots, first, last, terms, owner, proposal, start)
   local kind, permit, offer = terms.kind, nil, nil

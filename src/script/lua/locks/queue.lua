@@ -227,8 +227,11 @@ function queue.serve(key, cause)
       return near <= 0 and 'stop'
     end
     if waiter.stands and waiter.lease + 0 <= batch.limit and may_grant() then
-      local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, start)
-      send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
+      -- A take that has won elsewhere may be here already, by a repair. A grant could shorten that lease.
+      if not holds.find(key, waiter.owner) then
+        local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, start)
+        send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
+      end
       redis.call('DEL', namespace .. 'waiter:' .. waiter.id)
       has_let_in = true
       return 'remove'

@@ -135,8 +135,14 @@ function renewals.transfer(op, owner, former, proposal, copies)
       holds.finish(key, former, record.write(r), 0)
     end
     batch.delete_key(key, former)
-    r.owner, r.kind, r.token = owner, op.kind, offer or r.token
-    r.place = op.kind == 's' and holds.groups().join(key, op, owner, 0) or 0
+    -- A reader can be here already, if its repair came first. It keeps that place and that lease.
+    local present = holds.find(key, owner)
+    if present then
+      r = record.read(present)
+    else
+      r.owner, r.kind, r.place = owner, op.kind, op.kind == 's' and holds.groups().join(key, op, owner, 0) or 0
+    end
+    r.token = offer or r.token
     restart(key, r, op)
     takes.serve(key)
   end

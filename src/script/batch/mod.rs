@@ -1,5 +1,8 @@
 //! Packing ops into one call of the lock script. `lua/locks/main.lua` has the format.
 
+#[cfg(test)]
+mod tests;
+
 use super::namespace::Namespace;
 use super::op::{Op, Renewing};
 use super::source::{Source, hex, millis, whole_millis};
@@ -13,8 +16,8 @@ use std::sync::Arc;
 macro_rules! join_modules {
     ($($name:literal),*) => {
         concat!(
-            "return (function(...)\n", include_str!("lua/locks/main.lua"), "end)({\n",
-            $($name, " = function(...)\n", include_str!(concat!("lua/locks/", $name, ".lua")), "end,\n",)*
+            "return (function(...)\n", include_str!("../lua/locks/main.lua"), "end)({\n",
+            $($name, " = function(...)\n", include_str!(concat!("../lua/locks/", $name, ".lua")), "end,\n",)*
             "})\n"
         )
     };
