@@ -1,7 +1,7 @@
 # shellcheck shell=bash
 # Building the simulation, for `./dev sim` and `./dev mutants`.
 
-# How many seeds CI checks, and so within how many each mutant must be caught.
+# How many seeds CI checks.
 # shellcheck disable=SC2034
 sim_seeds=1000
 

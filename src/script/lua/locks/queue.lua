@@ -46,23 +46,41 @@ local function read(id, text)
   }
 end
 
+-- The waiters that this batch has read, by id, or false for the dead. One that waits for many names
+-- is in many queues, and is read once.
+local known = {}
+
+local function look_up(ids)
+  local unread, keys = {}, {}
+  for _, id in ipairs(ids) do
+    if known[id] == nil then
+      unread[#unread + 1], keys[#keys + 1] = id, namespace .. 'waiter:' .. id
+    end
+  end
+  for i, text in ipairs(keys[1] and redis.call('MGET', unpack(keys)) or {}) do
+    known[unread[i]] = read(unread[i], text) or false
+  end
+end
+
+local function forget(id)
+  known[id] = false
+  redis.call('DEL', namespace .. 'waiter:' .. id)
+end
+
 -- Calls `visit` with each live waiter from the front, or the place `from`, until it returns 'stop'.
 -- The dead are removed on the way, and so is one for which it returns 'remove'.
 local function walk(key, visit, from)
   local size = FIRST_PAGE
   from = from or 0
   for _ = 1, MOST_PAGES do
-    local ids, keys, gone, verdict = on_queue('ZRANGE', key, from, from + size - 1) or {}, {}, {}, nil
-    for i, id in ipairs(ids) do
-      keys[i] = namespace .. 'waiter:' .. id
-    end
-    for i, text in ipairs(ids[1] and redis.call('MGET', unpack(keys)) or {}) do
-      local waiter = read(ids[i], text)
-      verdict = not waiter and 'remove' or visit(waiter)
+    local ids, gone, verdict = on_queue('ZRANGE', key, from, from + size - 1) or {}, {}, nil
+    look_up(ids)
+    for _, id in ipairs(ids) do
+      verdict = not known[id] and 'remove' or visit(known[id])
       if verdict == 'stop' then
         break
       elseif verdict == 'remove' and batch.writes then
-        gone[#gone + 1] = ids[i]
+        gone[#gone + 1] = id
       end
     end
     if gone[1] then
@@ -128,22 +146,23 @@ function queue.first_ahead(key, op, id, ticket)
 end
 
 -- Puts a waiter into the queues of the op's keys. Returns how many are ahead of it for `blocker`, the
--- key that it was refused, and whether its take stands. `take` has id, ticket, callers, owner,
+-- key that it was refused, whether its take stands, and whether it has given up a claim to a key.
+-- `take` has id, ticket, callers, owner,
 -- proposal, and for how many milliseconds it would `stand`.
 --
 -- A waiter for several names keeps its place for the blocker. If it kept the others too, one long
 -- hold would stop them all; if it never did, it could starve. So whenever it meets a new `rival`, it
 -- reserves the others for as long again as it has waited.
 function queue.join(op, take, blocker, rival)
-  local key = namespace .. 'waiter:' .. take.id
   for i = op.first, op.last do
     on_queue('ZADD', KEYS[i], take.ticket, take.id)
     on_queue('PEXPIRE', KEYS[i], LIFE)
   end
   batch.has_queues = true
-  local ahead, reservation = on_queue('ZRANK', blocker, take.id) or 0, '0 0  '
+  local ahead, reservation, gives_way = on_queue('ZRANK', blocker, take.id) or 0, '0 0  ', false
   if op.last > op.first then
-    local before = read(take.id, redis.call('MGET', key)[1]) or {arrived = now}
+    look_up({take.id})
+    local before = known[take.id] or {arrived = now}
     -- A take that is given back has met nobody, so the waiter's blocker and reservation stay.
     if rival == '' and before.rival then
       rival, blocker = before.rival, before.blocker
@@ -151,22 +170,24 @@ function queue.join(op, take, blocker, rival)
     rival = string.gsub(rival, '%s', '')
     local reserves = before.rival == rival and before.reserves
       or now + math.max(now - before.arrived, LEAST_RESERVATION)
+    gives_way = reserves <= now
     reservation = before.arrived .. ' ' .. reserves .. ' ' .. rival .. ' ' .. blocker
   end
   local stands = op.last == op.first and take.stand + 0 > 0 and ahead < MOST_STANDING + op.permits
   local listens = take.stand + 0 > 0 or take.owner ~= '' and (tell(take.owner, '') or 0) > 0
-  redis.call('SET', key, table.concat({
+  known[take.id] = nil
+  redis.call('SET', namespace .. 'waiter:' .. take.id, table.concat({
     now, take.ticket, take.callers, take.owner, stands and now + take.stand or listens and 1 or 0, op.kind, op.permits,
     op.lease, take.proposal, ARGV[op.first + 2], op.note, reservation,
   }, ' '), 'PX', LIFE)
-  return ahead, stands
+  return ahead, stands, gives_way
 end
 
 function queue.leave(op, id)
   for i = op.first, op.last do
     on_queue('ZREM', KEYS[i], id)
   end
-  redis.call('DEL', namespace .. 'waiter:' .. id)
+  forget(id)
 end
 
 local function send(waiter, text, granted_key)
@@ -232,7 +253,7 @@ function queue.serve(key, cause)
         local offer, permit = holds.grant({key}, {[3] = waiter.slot}, 1, 1, waiter, waiter.owner, waiter.proposal, start)
         send(waiter, table.concat({'', batch.incarnation, batch.revision, offer, permit}, ' '), key)
       end
-      redis.call('DEL', namespace .. 'waiter:' .. waiter.id)
+      forget(waiter.id)
       has_let_in = true
       return 'remove'
     end

@@ -61,11 +61,11 @@ function refusals.refuse(op, waiter)
   if not why then
     return
   end
-  local ahead, stands = why == 'queued' and 1 or 0, false
+  local ahead, stands, gives_way = why == 'queued' and 1 or 0, false, false
   if waiter and not batch.full then
-    ahead, stands = queues().join(op, waiter, blocker, rival)
+    ahead, stands, gives_way = queues().join(op, waiter, blocker, rival)
     -- A waiter for several names may just have stopped keeping the others from these.
-    for i = op.first, op.last > op.first and op.last or 0 do
+    for i = op.first, gives_way and op.last or 0 do
       queues().serve(KEYS[i], {quiet = waiter.id})
     end
   end
