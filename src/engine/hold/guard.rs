@@ -168,6 +168,11 @@ impl HoldGuard {
             }
             let searches = Searches::default();
             loop {
+                let ttl = match how {
+                    // It gains no time by being repeated.
+                    Renewing::Confirm(_) => self.hold.last_validity().end() - self.host().now(),
+                    _ => ttl,
+                };
                 let (outcome, round) = engine.watchdog.renew(&self.hold, ttl, how).await;
                 let search =
                     engine.discovery.search(&searches, round.started, || table.has_quorum());

@@ -17,7 +17,8 @@
 local batch, record, holds = ...
 local sub, now = string.sub, batch.now
 local namespace, name_at = batch.namespace, batch.prefix_length + 1
-local queue, messages = {}, {}
+-- `renewed` has the owners whose records this batch has renewed, and so has voted for.
+local queue, messages = {renewed = {}}, {}
 local LIFE, LEAST_RESERVATION, RECENT = 3000, 100, 100
 -- Takes stand this near the front, and so many behind the new holder are told that their turn is near.
 local MOST_STANDING, NEAR = 256, 2
@@ -147,8 +148,7 @@ end
 
 -- Puts a waiter into the queues of the op's keys. Returns how many are ahead of it for `blocker`, the
 -- key that it was refused, whether its take stands, and whether it has given up a claim to a key.
--- `take` has id, ticket, callers, owner,
--- proposal, and for how many milliseconds it would `stand`.
+-- `take` has id, ticket, callers, owner, proposal, and for how many milliseconds it would `stand`.
 --
 -- A waiter for several names keeps its place for the blocker. If it kept the others too, one long
 -- hold would stop them all; if it never did, it could starve. So whenever it meets a new `rival`, it
@@ -271,7 +271,8 @@ function queue.publish()
   messages = {}
   for _, message in ipairs(pending) do
     local owner, key = message.waiter.owner, message.granted_key
-    local text = (tell(owner, message.text) or 0) == 0 and key and holds.find(key, owner)
+    local text = (tell(owner, message.text) or 0) == 0 and key and not queue.renewed[owner]
+      and holds.find(key, owner)
     if text then
       holds.finish(key, owner, text, 0)
       queue.serve(key, {})

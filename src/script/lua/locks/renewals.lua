@@ -15,6 +15,10 @@ local function restart(key, r, op)
   r.tick, r.watched, r.watched_tick = batch.tick, '0', '0'
   r.keep = op.keep > 0 and now + op.keep or r.keep
   holds.store(key, r.owner, r.kind, record.write(r), math.max(r.ends - now, r.keep - now, 1))
+  if batch.queues then
+    -- A grant of this batch that reaches nobody is taken back, but not once a vote rests on it.
+    batch.queues.renewed[r.owner] = true
+  end
   if r.value ~= '' then
     holds.tell_observers(key, r.token .. ' ' .. r.ends - now)
   end
@@ -117,7 +121,9 @@ function renewals.transfer(op, owner, former, proposal, copies)
       convert_readers(key)
     end
     records[i] = own_record(key, former)
-    if not records[i] and (values[key] ~= former or batch.heads[key]) then
+    -- A reader that became anything else would be that beside the other readers.
+    if records[i] and records[i].kind == 's' and op.kind ~= 's'
+      or not records[i] and (values[key] ~= former or batch.heads[key]) then
       return {'held', string.sub(values[key] or '', 1, 64), 0, 0, 0, {}}
     end
   end
@@ -141,8 +147,8 @@ function renewals.transfer(op, owner, former, proposal, copies)
       r = record.read(present)
     else
       r.owner, r.kind, r.place = owner, op.kind, op.kind == 's' and holds.groups().join(key, op, owner, 0) or 0
+      r.token = offer or r.token
     end
-    r.token = offer or r.token
     restart(key, r, op)
     takes.serve(key)
   end

@@ -41,9 +41,12 @@ function takes.take(op, owner, proposal, start, waiter)
   refusal = refusal or not is_clear and takes.refusals().refuse(op, waiter)
   if refusal or batch.full then
     return refusal or {'error', batch.full}
-  elseif op.kind ~= 'x' and holds.find(KEYS[op.first], owner) then
-    -- The take was held up until after its owner's repair, and must not take a second place.
-    return {'held', owner, 0, 0, 0, {}}
+  end
+  for i = op.first, op.kind ~= 'x' and op.last or 0 do
+    if holds.find(KEYS[i], owner) then
+      -- The take was held up until after its owner's repair, and must not take a second place.
+      return {'held', owner, 0, 0, 0, {}}
+    end
   end
   local offer, permit = holds.grant(KEYS, ARGV, op.first, op.last, op, owner, proposal, start)
   if waiter and batch.has_queues then
