@@ -57,7 +57,7 @@ pub async fn burst(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     fleet::shut_down(clients).await;
     let what = format!("{} locks of {NAMES} names at once", scale.burst);
     vec![
-        Row::ratio(&format!("{what}: cycles"), "/s", at_once, "4 calm tasks", calm)
+        Row::ratio(&format!("{what}: cycles"), "/s", at_once, "4 tasks, one lock at a time", calm)
             .must(AtLeast(0.7))
             .aim(0.9),
         losses.row(&what),

@@ -111,7 +111,7 @@ pub async fn many(nodes: &Nodes, scale: Scale) -> Vec<Row> {
     }
     rows.push(
         Row::alone(
-            "Acquires that take a second round trip, in the worst of those four",
+            "Acquires that take a second round trip, at worst, with 64 or 512 tasks",
             "%",
             worst_share * 100.0,
         )
