@@ -77,7 +77,7 @@ fn a_holder_with_256_mb_outlasts_a_node_whose_replies_never_end() {
     });
     let list = format!("{},{},{address}", nodes[0].url(), nodes[1].url());
     let mut capped = clean("sh");
-    let text = r#"ulimit -d 262144; exec "$0" run --ttl 3s --kill-after 10ms --nodes "$1" job -- sh -c "$2""#;
+    let text = r#"ulimit -d 262144; exec "$0" run --ttl 6s --kill-after 10ms --nodes "$1" job -- sh -c "$2""#;
     let run = capped.args(["-c", text, BINARY, &list, HOLD]).ready();
     for next in 0..=ENDLESS.len() {
         kind.store(next, SeqCst);
