@@ -241,9 +241,9 @@ async fn let_go(sim: &Sim, (hold, guard): Taken) {
         return;
     }
     let outcome = guard.release().await;
-    // A node that has just been flushed may count as refusing the release.
-    let is_refused =
-        |error: &Error| error.kind() == ErrorKind::Unavailable && sim.world().facts.losses > 0;
+    // A node that has just been flushed, or is just becoming a member, may refuse the release.
+    let may_refuse = sim.world().facts.losses > 0 || sim.plan.scene == Scene::Reconfigure;
+    let is_refused = |error: &Error| error.kind() == ErrorKind::Unavailable && may_refuse;
     if outcome.as_ref().err().is_none_or(is_refused) != was_held {
         let detail = format!("is_held was {was_held}, and the release of h{hold} gave {outcome:?}");
         sim.world().fail("P4", detail);

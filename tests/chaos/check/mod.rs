@@ -214,13 +214,17 @@ impl Judge<'_> {
         let history = self.history;
         let limit = history.lease + QUEUE;
         let crashes = assumptions::contender_crashes(history, lock);
+        let mut outages = std::collections::BTreeMap::new();
         for attempt in history.attempts.iter().filter(|attempt| attempt.lock == lock) {
             let Some(returned) =
                 attempt.returned.filter(|returned| returned - attempt.called > limit)
             else {
                 continue;
             };
-            let mut explained = assumptions::no_quorum(history, &attempt.worker);
+            let mut explained = outages
+                .entry(&attempt.worker)
+                .or_insert_with(|| assumptions::no_quorum(history, &attempt.worker))
+                .clone();
             explained.extend(assumptions::not_running(history, &attempt.worker));
             explained.extend(&crashes);
             // A hold that was not released counts only as far as its last renewal: then a lease is allowed.
