@@ -285,7 +285,7 @@ impl SendQueue {
     }
 
     pub(super) fn has_releases(&self) -> bool {
-        self.inbox.lock().releases.jobs.iter().any(|job| job.op.is_release())
+        self.inbox.lock().releases.jobs.iter().any(|job| job.op.gives_up())
     }
 
     pub(super) fn has_work(&self) -> bool {

@@ -96,6 +96,11 @@ impl Op {
         matches!(self, Self::Release { .. })
     }
 
+    /// Whether it gives up keys, or a place in a queue.
+    pub(crate) fn gives_up(&self) -> bool {
+        self.is_release() || matches!(self, Self::Requeue { entry, .. } if entry.ticket.is_none())
+    }
+
     pub(crate) fn ttl(&self) -> Option<Duration> {
         match *self {
             Self::Take { ttl, .. } | Self::Transfer { ttl, .. } | Self::Renew { ttl, .. } => {

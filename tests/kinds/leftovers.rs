@@ -3,10 +3,10 @@
 use crate::support::*;
 use crate::worker;
 use futures::future::join_all;
-use harness::{Node, eventually, this_test};
+use harness::{Node, Nodes, eventually, this_test};
 use rand::{RngExt, SeedableRng, rngs::StdRng};
 use redfence::{Client, ErrorKind};
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, Runtime};
 use tokio::time::{sleep, timeout};
 
 #[tokio::test(flavor = "multi_thread")]
@@ -36,6 +36,30 @@ async fn waits_that_time_out_leave_no_place_subscription_or_task() {
     eventually("no task or subscription is left", || usage() == before).await;
     drop(holder);
     until_clean(&nodes).await;
+}
+
+#[test]
+fn a_waiter_that_gives_up_as_its_runtime_ends_is_not_put_back() {
+    let nodes = Nodes::of(1);
+    let route = nodes.route();
+    let [ending, lasting] = [0; 2].map(|_| Runtime::new().unwrap());
+    let client = lasting.block_on(connect(nodes.urls()));
+    let _held = lasting.block_on(lock(&client));
+    let other = ending.block_on(async {
+        let other = warmed_up(route.urls()).await;
+        let waiting = waiter(&other, NAME);
+        until_queued(&other, NAME, 1).await;
+        // Giving up sends two ops: one ends the take and keeps the place, and one gives up the place.
+        route[0].cut_replies();
+        waiting.abort();
+        eventually("the queue is empty", || nodes[0].lock_keys() == [NAME, MARKER]).await;
+        other
+    });
+    // Neither op has been answered, so the client cannot tell whether they have run.
+    drop(ending);
+    route[0].heal();
+    lasting.block_on(other.inspect(NAME)).unwrap();
+    assert_eq!(nodes[0].lock_keys(), [NAME, MARKER]);
 }
 
 /// Takes random locks with little patience, and gives up by time-out or by cancelling.

@@ -173,12 +173,13 @@ impl<'a, 'n> Session<'a, 'n> {
         Ok(())
     }
 
-    /// Fails what is in flight. Its releases may not have run, so they go again.
+    /// Fails what is in flight. Its releases may not have run, so they go again. So do the removals
+    /// of waiters, since a release ahead of one puts that waiter back.
     fn abandon(&mut self, error: &NodeError) {
         while let Some(mut flight) = self.flights.pop_back() {
             fail(&mut flight, self.queue.index, error);
             if let Kind::Batch(jobs, _) = flight.kind {
-                self.queue.send_again(jobs.into_iter().filter(|job| job.op.is_release()));
+                self.queue.send_again(jobs.into_iter().filter(|job| job.op.gives_up()));
             }
         }
         self.queue.send_again(self.returned.drain(..));
