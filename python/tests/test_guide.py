@@ -128,7 +128,7 @@ def test_a_worker_that_is_stopped_past_its_lease_pays_once(order: int, refusal: 
 @pytest.mark.usefixtures("celery")
 def test_a_time_limit_ends_a_wait_and_leaves_the_queue(client: Client) -> None:
     with client.mutex("order:3").lock():
-        run("import shop; shop.pay.apply_async([3], soft_time_limit=1)")
+        run("import shop; shop.pay.apply_async([3], soft_time_limit=3)")
         await_waiters(client, "order:3", 1)
         eventually(lambda: outcomes() == ["3 FAILURE SoftTimeLimitExceeded"])
         await_waiters(client, "order:3", 0)

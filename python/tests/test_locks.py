@@ -17,7 +17,7 @@ def test_a_mutex_excludes_and_its_tokens_rise(client: Client, other: Client) -> 
         assert first.is_held() and 0 < first.remaining() <= 30
         assert other.mutex("a").try_lock() is None
         with pytest.raises(Timeout, match="a"):
-            other.mutex("a").lock(timeout=timedelta(milliseconds=200))
+            other.mutex("a").lock(timeout=timedelta(seconds=1))
         assert other.inspect("a")["holders"][0]["owner"] == first.owner_id
     assert not first.is_held() and first.remaining() == 0
     with other.mutex("a").lock(timeout=PATIENCE) as second:

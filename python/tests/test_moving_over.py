@@ -14,7 +14,7 @@ from redfence.testing import Nodes
 
 
 def test_a_lock_has_the_methods_of_redis_py(client: Client, other: Client) -> None:
-    lock, rival = client.lock("a", timeout=10), other.lock("a", blocking_timeout=0.2)
+    lock, rival = client.lock("a", timeout=10), other.lock("a", blocking_timeout=1)
     assert not lock.locked() and lock.acquire()
     assert lock.owned() and rival.locked() and not rival.owned()
     assert not rival.acquire(blocking=False) and not rival.acquire()

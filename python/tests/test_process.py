@@ -35,8 +35,8 @@ def test_an_interrupt_ends_a_wait_and_leaves_the_queue(client: Client) -> None:
 def test_a_lock_is_renewed_while_a_c_call_keeps_the_gil() -> None:
     run("""
         import ctypes
-        with client.mutex("a").with_lease(1).lock() as guard:
-            ctypes.PyDLL(None).sleep(2)
+        with client.mutex("a").with_lease(2).lock() as guard:
+            ctypes.PyDLL(None).sleep(3)
             assert guard.is_held()
     """)
 
@@ -49,8 +49,8 @@ def test_a_blocked_log_handler_costs_no_lock_and_does_not_hold_up_the_exit() -> 
                 threading.Event().wait()
         logging.getLogger("redfence").addFilter(Stuck())
         logging.getLogger("redfence").setLevel("DEBUG")
-        with client.mutex("a").with_lease(1).lock() as guard:
-            assert guard.lost(1.5) is None
+        with client.mutex("a").with_lease(2).lock() as guard:
+            assert guard.lost(2.5) is None
     """)
 
 

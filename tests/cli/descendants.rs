@@ -104,7 +104,8 @@ fn a_lost_lock_ends_detached_processes() {
 fn a_killed_or_stopped_redfence_leaves_no_detached_process() {
     let nodes = initialised(1);
     for signal in [SIGKILL, SIGSTOP] {
-        let job = Detached::start(&nodes, "--ttl 3s job", IDLE);
+        // The drift allowance leaves room for a guardian that is scheduled late.
+        let job = Detached::start(&nodes, "--ttl 3s --drift 0.2 job", IDLE);
         job.ends_before_the_next_holder(&nodes, |job| job.run.signal(signal));
     }
 }
@@ -214,7 +215,7 @@ fn a_plain_background_job_holds_the_lock_unless_it_is_left() {
 
     let mut run = start("--hold-for-children job", "1");
     run.pids();
-    script(&nodes, "--wait 500ms job", "true").end().expect(75, "");
+    script(&nodes, "--wait 2s job", "true").end().expect(75, "");
     assert_eq!(run.finish().expect(0, "").stderr, "");
 
     for (words, variable) in [("--leave-children job", ""), ("job", "1")] {

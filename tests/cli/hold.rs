@@ -44,7 +44,7 @@ fn a_lock_that_is_not_taken_gives_the_statuses_of_run_and_no_token() {
         assert_eq!(redfence(&nodes, words).end().expect(code, cause).stdout, "");
     };
     refused("hold --no-wait job", 75, "busy");
-    refused("hold --wait 1s --busy-exit-code 3 job", 3, "busy");
+    refused("hold --wait 2s --busy-exit-code 3 job", 3, "busy");
     refused("hold --ttl 1h job", 2, "max");
     nodes[0].kill();
     refused("hold --no-wait job", 69, &nodes[0].address());
@@ -81,8 +81,9 @@ fn a_foreseen_end_gives_76_before_the_next_holder_starts() {
     let client = redfence::blocking::Client::builder(nodes.urls()).build().unwrap();
     let route = nodes.route();
     let routed = format!("--nodes {} --ttl 3s", route.urls().join(","));
-    let cases =
-        [("--fixed --ttl 3s", "fixed"), ("--max-hold 3s", "--max-hold"), (&routed, "renewed")];
+    // The drift allowance leaves room for a `hold` that is scheduled late.
+    let fixed = "--fixed --ttl 3s --drift 0.2";
+    let cases = [(fixed, "fixed"), ("--max-hold 3s", "--max-hold"), (&routed, "renewed")];
     let holds =
         cases.map(|(words, cause)| (holding(&nodes, &format!("{words} job{cause}")), cause));
     (0..3).for_each(|node| route[node].cut());

@@ -83,7 +83,8 @@ fn a_cut_off_command_is_dead_before_the_next_holder_starts() {
 #[test]
 fn a_minority_of_dead_nodes_does_not_disturb_the_command() {
     let nodes = initialised(5);
-    let run = script(&nodes, "--ttl 2s job", "echo ready; read line; sleep 3").ready();
+    let run =
+        script(&nodes, "--ttl 2s --kill-after 10ms job", "echo ready; read line; sleep 3").ready();
     eventually_blocking("all hold it", || nodes.iter().all(|node| node.get("job").is_some()));
     nodes[0].kill();
     nodes[1].pause();
@@ -107,7 +108,9 @@ fn killing_redfence_kills_the_command_and_its_children() {
 #[test]
 fn the_command_of_a_stopped_redfence_is_dead_before_the_next_holder_starts() {
     let nodes = initialised(3);
-    let mut run = script(&nodes, "--ttl 3s job", &deaf_family()).start();
+    // The drift allowance leaves room for a guardian that is scheduled late.
+    let words = "--ttl 3s --drift 0.2 --kill-after 100ms job";
+    let mut run = script(&nodes, words, &deaf_family()).start();
     let pids = run.pids();
     run.signal(Signal::SIGSTOP);
     let client = redfence::blocking::Client::builder(nodes.urls()).build().unwrap();

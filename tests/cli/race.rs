@@ -16,6 +16,7 @@ fn one_of_ten_wins_every_round(nodes: &Nodes) {
             .map(|_| {
                 let mut shell = clean("sh");
                 shell.args(["-c", contend, BINARY]).env("REDFENCE_NODES", nodes.urls().join(","));
+                shell.env("REDFENCE_NODE_TIMEOUT", "10s");
                 shell.stdin(Stdio::piped()).stdout(writer.try_clone().unwrap());
                 shell.stderr(Stdio::null()).spawn().unwrap()
             })

@@ -124,14 +124,17 @@ fn status_shows_a_clock_that_runs_fast() {
 #[test]
 fn status_shows_a_clock_that_leaps_while_it_looks() {
     let nodes = Nodes::with([Spec::new().movable_clock()]);
-    for words in ["status", "status --json"] {
-        let (mut status, mut offset) = (redfence(&nodes, words).start(), 0);
-        eventually_blocking("status ends", || {
-            offset += 10_000;
-            nodes[0].set_clock_offset_ms(offset);
-            status.child.try_wait().is_some()
-        });
-        let ended = status.end();
+    let route = nodes.route();
+    // A look lasts 40 round trips. This makes it longer than a pause between two leaps.
+    route[0].delay(std::time::Duration::from_millis(30));
+    let start = |words: &str| bare(&format!("{words} --nodes {}", route[0].url())).start();
+    let (mut looks, mut offset) = (["status", "status --json"].map(start), 0);
+    eventually_blocking("both end", || {
+        offset += 10_000;
+        nodes[0].set_clock_offset_ms(offset);
+        looks.iter_mut().all(|status| status.child.try_wait().is_some())
+    });
+    for ended in looks.map(Running::end) {
         assert!(ended.stdout.contains("leapt"), "{ended:?}");
     }
 }

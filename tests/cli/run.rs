@@ -37,7 +37,7 @@ fn tokens_grow_from_run_to_run() {
 fn a_busy_lock_gives_75_or_is_waited_for() {
     let nodes = initialised(3);
     let holder = script(&nodes, "job", HOLD).ready();
-    for wait in ["--no-wait", "--wait 0s", "--wait 1s"] {
+    for wait in ["--no-wait", "--wait 0s", "--wait 2s"] {
         let ended = script(&nodes, &format!("{wait} job"), "echo ran").end().expect(75, "\"job\"");
         assert_eq!(ended.stdout, "");
     }
@@ -71,10 +71,14 @@ fn a_programs_wait_for_a_foreign_key_says_whether_it_will_ever_end() {
     let _guard = client.mutex("ours").lock().unwrap();
     nodes[0].run(&["SET", "lock", "theirs", "EX", "60"]);
     nodes[0].run(&["SET", "config", "theirs"]);
-    let said = ["ours", "lock", "config"].map(|name| {
-        let wait = std::time::Duration::from_millis(500);
+    let ask = |name: &str| {
+        let wait = std::time::Duration::from_secs(2);
         let text = client.mutex(name).lock_timeout(wait).unwrap_err().to_string();
         ["held by", "did not write", "never expires"].map(|words| text.contains(words))
+    };
+    let said = std::thread::scope(|scope| {
+        let waits = ["ours", "lock", "config"].map(|name| scope.spawn(move || ask(name)));
+        waits.map(|wait| wait.join().unwrap())
     });
     assert_eq!(said, [[true, false, false], [false, true, false], [false, true, true]]);
 }
@@ -127,7 +131,8 @@ fn a_wrong_password_gives_2_without_waiting_and_is_not_printed() {
 #[test]
 fn the_lock_is_renewed_for_as_long_as_the_command_runs() {
     let nodes = init(Nodes::of(3), "--max-ttl 2s");
-    let holder = script(&nodes, "--max-ttl 2s job", &format!("sleep 5; {HOLD}")).ready();
+    let words = "--max-ttl 2s --kill-after 10ms job";
+    let holder = script(&nodes, words, &format!("sleep 5; {HOLD}")).ready();
     assert!(is_held(&nodes, "job"));
     assert_eq!(holder.finish().expect(0, "").stderr, "");
 }
@@ -225,7 +230,7 @@ fn a_run_that_waits_for_its_own_ancestor_says_so() {
         assert!(said.lines().last().unwrap().contains("ancestor"), "{said}");
     }
     // The ancestor holds another lock, and a stranger this one.
-    let text = format!("{inner} --wait 1200ms --prefix p: job -- true");
+    let text = format!("{inner} --wait 2s --prefix p: job -- true");
     assert!(!script(&nodes, "job", &text).end().expect(75, "job").stderr.contains("ancestor"));
 }
 

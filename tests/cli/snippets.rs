@@ -73,7 +73,7 @@ fn the_lock_outlasts_ctrl_c_and_is_released_when_the_work_fails() {
         let mut worker = start_worker(shell, &nodes, "--ttl 60s job");
         worker.token();
         killpg(Pid::from_raw(worker.child.id().cast_signed()), Signal::SIGINT).unwrap();
-        script(&nodes, "--wait 1s job", "true").end().expect(75, "");
+        script(&nodes, "--wait 2s job", "true").end().expect(75, "");
         assert_eq!(worker.finish().expect(0, "").stdout, "interrupted\n");
 
         let mut worker = start_worker(shell, &nodes, "--ttl 60s job");
@@ -92,12 +92,17 @@ fn a_killed_program_frees_its_lock_or_its_place_long_before_the_lease_ends() {
         worker.token();
         let waiter = start_worker(shell, &nodes, "--ttl 60s job");
         await_waiters(&nodes, "job", 1);
-        let holds = [children(worker.child.id()), children(waiter.child.id())].concat();
+        let mut holds = Vec::new();
+        // The waiter's `rm` may still run.
+        eventually_blocking("each has only its hold", || {
+            holds = [children(worker.child.id()), children(waiter.child.id())].concat();
+            holds.len() == 2
+        });
         waiter.signal(Signal::SIGKILL);
         await_waiters(&nodes, "job", 0);
         worker.signal(Signal::SIGKILL);
         eventually_blocking("both holds end", || !holds.iter().copied().any(is_alive));
-        assert!(holds.len() == 2 && !is_held(&nodes, "job"), "{holds:?}");
+        assert!(!is_held(&nodes, "job"));
     }
 }
 

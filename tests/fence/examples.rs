@@ -140,6 +140,8 @@ async fn a_payment_that_is_overtaken_during_its_charge_is_charged_and_booked_onc
     payment::migrate(&a).await.unwrap();
     let lease = redfence::Lease::fixed(Duration::from_secs(2));
     let locks = ready(Client::builder(nodes.urls()).lease(lease)).await;
+    // Only the first request is to outlast its lease.
+    let others = ready(builder(nodes.urls())).await;
 
     let fence = || db.psql("SELECT writer FROM redfence_example_payment.redfence_fence");
     let hung_gateway = gateway.charges.lock().await;
@@ -150,7 +152,7 @@ async fn a_payment_that_is_overtaken_during_its_charge_is_charged_and_booked_onc
             harness::eventually("the second request has claimed", || fence() != first).await;
             drop(hung_gateway);
         };
-        tokio::join!(payment::pay(&locks, &mut b, &gateway, 42), unblock).0
+        tokio::join!(payment::pay(&others, &mut b, &gateway, 42), unblock).0
     };
     let answers = tokio::try_join!(payment::pay(&locks, &mut a, &gateway, 42), second).unwrap();
     assert_eq!(answers, (payment::Answer::Interrupted, payment::Answer::Paid));
