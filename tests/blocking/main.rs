@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use harness::{Nodes, PATIENCE, Port, eventually_blocking};
 use redfence::blocking::{Client, ClientBuilder};
 use redfence::{ErrorKind, Lease, LossReason};
-use support::{SECOND, holders};
+use support::{LONG, SECOND, holders};
 
 fn ready(builder: ClientBuilder) -> Client {
-    let client = builder.build().unwrap();
+    let client = builder.node_timeout(LONG / 2).build().unwrap();
     client.init().unwrap();
     client
 }
@@ -59,7 +59,7 @@ fn whole_life(nodes: &Nodes) {
     let tokens: Vec<_> = (0..300).map(|_| mutex.lock().unwrap().token()).collect();
     assert!(tokens.is_sorted_by(|earlier, later| earlier < later));
     let guard = mutex.lock().unwrap();
-    assert_eq!(mutex.lock_timeout(SECOND / 4).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(mutex.lock_timeout(SECOND).unwrap_err().kind(), ErrorKind::Timeout);
     client.shutdown();
     assert_eq!(guard.lost(), LossReason::Shutdown);
 }
@@ -110,7 +110,7 @@ fn every_kind_of_lock_is_there() {
     drop(readers);
     let both = client.mutex_all(["a", "b"]).lock().unwrap();
     assert!(holders(&nodes, "shop:b") >= 2);
-    assert_eq!(rwlock.read_timeout(SECOND / 4).unwrap_err().kind(), ErrorKind::Timeout);
+    assert_eq!(rwlock.read_timeout(SECOND).unwrap_err().kind(), ErrorKind::Timeout);
     both.release().unwrap();
 
     let owner = client.owner();

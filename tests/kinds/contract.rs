@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use futures::future::join_all;
-use harness::{Node, eventually};
+use harness::{Node, Nodes, eventually};
 use redfence::{Client, ErrorKind, Guard, Lease, LossReason, Mutex, Result};
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
@@ -143,8 +143,10 @@ async fn contend(kind: Kind, clients: &[Client], on_hold: impl Fn()) {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn contenders_never_overlap_and_their_tokens_grow_while_nodes_fail() {
-    let (nodes, client) = start().await;
-    let clients = [client, connect(nodes.urls()).await, connect(nodes.urls()).await];
+    let nodes = Nodes::start();
+    // A node that hangs between its grant and the raise of the token costs one node time-out.
+    let contender = || ready(builder(nodes.urls()).node_timeout(5 * SECOND));
+    let clients = [contender().await, contender().await, contender().await];
     let served = AtomicUsize::new(0);
     let fail_in_turn = || match served.fetch_add(1, SeqCst) {
         60 => nodes[0].kill(),
@@ -297,6 +299,8 @@ async fn an_acquire_cancelled_after_the_nodes_granted_leaves_no_key() {
         }
         route.iter().for_each(|link| link.heal());
         until_clean(&nodes).await;
+        // Brings in the held replies. Left behind the next cut, they would keep its take unsent.
+        client.status().await;
     }
 }
 

@@ -95,10 +95,11 @@ async fn an_adoption_that_is_cancelled_leaves_the_handoff_for_the_next() {
 #[tokio::test(flavor = "multi_thread")]
 async fn the_adopter_has_what_was_left_of_the_limits() {
     let (nodes, client) = start().await;
-    let guard = hold(&client, Lease::renewing(LONG).max_hold(SHORT).min_hold(LONG), &nodes).await;
-    sleep(SHORT / 2).await;
+    let limit = 10 * SECOND;
+    let guard = hold(&client, Lease::renewing(LONG).max_hold(limit).min_hold(LONG), &nodes).await;
+    sleep(SECOND).await;
     let adopter = client.resume(&sent(guard).await).await.unwrap();
-    assert!(adopter.remaining() <= SHORT / 2);
+    assert!(adopter.remaining() <= limit - SECOND);
     drop(adopter);
     catch_up(&client, &nodes).await;
     assert!(is_busy(&client, NAME).await);
@@ -110,8 +111,8 @@ async fn a_handoff_whose_max_hold_ends_during_the_adoption_is_freed() {
     let route = nodes.route();
     let far = ready(builder(route.urls()).node_timeout(LONG)).await;
     drop(take(&far.mutex("warm-up")).await);
-    let handoff = sent(hold(&client, Lease::renewing(LONG).max_hold(SECOND), &nodes).await).await;
-    route.iter().for_each(|link| link.delay(SECOND));
+    let handoff = sent(hold(&client, Lease::renewing(LONG).max_hold(SHORT), &nodes).await).await;
+    route.iter().for_each(|link| link.delay_each_way(ms(0), SHORT));
     let error = far.resume(&handoff).await.unwrap_err();
     assert_eq!(error.loss_reason(), Some(LossReason::MaxHold), "{error}");
     until_free(&nodes, NAME).await;

@@ -164,12 +164,13 @@ async fn a_release_of_several_names_lets_in_all_waiters_that_do_not_overlap() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_waiter_that_gives_up_wakes_none_that_another_name_keeps_out() {
-    let nodes = Nodes::of(1);
+    // The waiters must not poll, since a poll publishes too.
+    let (nodes, timers) = (Nodes::of(1), StoppedTimers::new());
     let client = connect(nodes.urls()).await;
     let _holder = take(&client.mutex("held")).await;
     let mut waiters = Vec::new();
     for names in [&["held", "x", "y"][..], &["held", "y"], &["held", "x", "y", "z"]] {
-        waiters.push(waiter_for_all(&client, names));
+        waiters.push(timers.host(|| waiter_for_all(&client, names)));
         until_queued(&client, "held", waiters.len()).await;
     }
     waiters[0].abort();

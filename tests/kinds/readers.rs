@@ -49,6 +49,7 @@ async fn a_reader_that_comes_after_a_waiting_writer_goes_after_it() {
 }
 
 /// Six tasks of one mode keep the lock busy without a gap, while one of the other gets in ten times.
+/// It needs a runtime with one thread, so that no stall holds up the visitor's client alone.
 async fn assert_gets_in_against_a_stream(nodes: &Nodes, client: &Client, of_readers: bool) {
     let clients = [client.clone(), connect(nodes.urls()).await, connect(nodes.urls()).await];
     let (readers, writers, turns) = (AtomicUsize::new(0), AtomicUsize::new(0), AtomicUsize::new(0));
@@ -84,13 +85,13 @@ async fn assert_gets_in_against_a_stream(nodes: &Nodes, client: &Client, of_read
     }
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn a_writer_gets_in_under_a_constant_stream_of_readers() {
     let (nodes, client) = start().await;
     assert_gets_in_against_a_stream(&nodes, &client, true).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
+#[tokio::test]
 async fn a_reader_gets_in_under_a_constant_stream_of_writers() {
     let (nodes, client) = start().await;
     assert_gets_in_against_a_stream(&nodes, &client, false).await;

@@ -29,10 +29,10 @@ async fn a_note_that_is_too_long_is_refused_before_anything_is_taken() {
 
 #[tokio::test]
 async fn a_revoked_holder_has_stopped_before_the_next_one_starts() {
-    for lease in [Lease::renewing(SECOND), Lease::fixed(SHORT)] {
+    for lease in [Lease::renewing(SHORT), Lease::fixed(SHORT)] {
         let (nodes, client) = start().await;
-        let revoked = take(&client.mutex(NAME).with_lease(lease)).await;
         let operator = connect(nodes.urls()).await;
+        let revoked = hold(&client, lease, &nodes).await;
         assert!(operator.revoke(NAME).await.unwrap());
         assert!(operator.inspect(NAME).await.unwrap().holders()[0].is_revoked());
 

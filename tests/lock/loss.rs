@@ -78,7 +78,7 @@ async fn a_fixed_lease_is_never_renewed() {
     let nodes = Nodes::start();
     let client = connect(nodes.urls()).await;
     let start = Instant::now();
-    let guard = hold(&client, Lease::fixed(SECOND), &nodes).await;
+    let guard = take(&client.mutex(NAME).with_lease(Lease::fixed(SECOND))).await;
     assert_eq!(promptly(guard.lost()).await, LossReason::Expired);
     assert!(start.elapsed() >= ms(980));
     until_clean(&nodes).await;

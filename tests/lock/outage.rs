@@ -14,7 +14,9 @@ async fn assert_unhindered(client: &Client, healthy: &[harness::Node]) {
             guard.extend(LONG).await.unwrap();
             guard.release().await.unwrap();
         }
-        stays_held(&hold(client, Lease::renewing(SECOND), healthy).await, SECOND * 2).await;
+        // Each renewal needs every healthy node, so it starts early.
+        let lease = Lease::renewing(SECOND).renew_every(ms(100));
+        stays_held(&hold(client, lease, healthy).await, SECOND * 2).await;
     })
     .await;
     until_clean(healthy).await;

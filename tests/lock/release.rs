@@ -61,7 +61,8 @@ async fn a_release_that_races_a_renewal_leaves_the_key_gone() {
     let renewals = || nodes.iter().map(|node| node.calls("pexpire")).collect::<Vec<_>>();
     for hold_requests in [true, false] {
         let route = nodes.route();
-        let client = connect(route.urls()).await;
+        // A first take waits for each node's answer to a probe, which a blocked thread never reads.
+        let client = warmed_up(route.urls()).await;
         let earlier = renewals();
         let is_renewed = || renewals().iter().zip(&earlier).take(4).all(|(now, then)| now > then);
         let lease = Lease::renewing(LONG).renew_every(PERIOD);

@@ -88,7 +88,8 @@ async fn a_node_that_comes_back_is_healed_without_waiting_for_the_period() {
 async fn a_minority_held_by_another_is_neither_renewed_nor_a_loss() {
     let nodes = Nodes::start();
     let client = connect(nodes.urls()).await;
-    let guard = hold(&client, Lease::renewing(SECOND), &nodes).await;
+    // Each renewal needs all three other nodes, so it starts early.
+    let guard = hold(&client, Lease::renewing(SECOND).renew_every(ms(100)), &nodes).await;
     nodes[..2].iter().for_each(|node| node.run(&["SET", NAME, "theirs"]));
     stays_held(&guard, SECOND * 2).await;
     assert!(

@@ -5,6 +5,7 @@ use std::pin::pin;
 
 use harness::{Link, Node, Nodes, eventually};
 use redfence::Guard;
+use redfence::NodeState::{Quarantined, Serving};
 
 use crate::support::*;
 
@@ -121,7 +122,8 @@ async fn clients_do_not_each_send_the_scripts_to_a_node_that_has_restarted() {
         for (client, route) in &fleet {
             route[0].disconnect();
             route[0].heal();
-            let is_back = async || states(client).await == [redfence::NodeState::Quarantined];
+            // On a slow machine the quarantine can end before the last client is back.
+            let is_back = async || matches!(states(client).await[..], [Quarantined | Serving]);
             harness::eventually_async("the client is back", is_back).await;
         }
         for (client, _) in &fleet {

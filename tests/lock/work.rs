@@ -22,7 +22,8 @@ async fn work_that_ends_under_the_lock_gives_its_output() {
 #[tokio::test]
 async fn run_drops_the_work_on_loss() {
     let nodes = Nodes::start();
-    let guard = hold(&connect(nodes.urls()).await, Lease::fixed(SECOND), &nodes).await;
+    let guard =
+        take(&connect(nodes.urls()).await.mutex(NAME).with_lease(Lease::fixed(SECOND))).await;
     let (alive, mut dropped) = oneshot::channel::<()>();
     let work = async move {
         let _alive = alive;
@@ -36,7 +37,8 @@ async fn run_drops_the_work_on_loss() {
 #[tokio::test]
 async fn run_does_not_start_work_under_a_lost_lock() {
     let nodes = Nodes::start();
-    let guard = hold(&connect(nodes.urls()).await, Lease::fixed(SECOND), &nodes).await;
+    let guard =
+        take(&connect(nodes.urls()).await.mutex(NAME).with_lease(Lease::fixed(SECOND))).await;
     promptly(guard.lost()).await;
     let mut started = false;
     assert_eq!(guard.run(async { started = true }).await.unwrap_err().kind(), ErrorKind::Lost);
@@ -55,7 +57,8 @@ async fn work_that_blocks_past_the_validity_is_not_ok() {
 #[tokio::test]
 async fn run_to_end_finishes_the_work_and_reports_the_loss() {
     let nodes = Nodes::start();
-    let guard = hold(&connect(nodes.urls()).await, Lease::fixed(SECOND), &nodes).await;
+    let guard =
+        take(&connect(nodes.urls()).await.mutex(NAME).with_lease(Lease::fixed(SECOND))).await;
     let charge = async {
         guard.lost().await;
         tokio::time::sleep(ms(50)).await;
