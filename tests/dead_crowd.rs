@@ -48,6 +48,8 @@ async fn five_hundred_killed_and_five_hundred_stopped_waiters_delay_a_live_one_b
     until_queued(&client, NAME, PROCESSES * CLIENTS_IN_EACH + 1).await;
     let (killed, stopped) = crowd.split_at_mut(PROCESSES / 2);
     stopped.iter().for_each(|part| part.stop());
+    // A take stands from when the node runs it, so let the node catch up.
+    client.status().await;
     // A waiter that stops while its take stands may be granted the lock, and is then a frozen holder.
     tokio::time::sleep(LONGEST_STAND).await;
     killed.iter_mut().for_each(|part| part.kill());

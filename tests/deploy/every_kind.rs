@@ -2,7 +2,7 @@
 
 use crate::support::*;
 use futures::future::join_all;
-use harness::{Nodes, PATIENCE, Route};
+use harness::{Node, Nodes, PATIENCE, Route, eventually};
 use redfence::{Client, ErrorKind, Guard, Lease, Result};
 use std::time::Duration;
 
@@ -65,6 +65,17 @@ impl Holds {
         let mut holds = join_all(KINDS.map(take)).await;
         holds.push(take(Permit).await);
         Self(holds)
+    }
+
+    /// Waits until all of `nodes` have each hold, not just a quorum. The lease must be renewing.
+    pub async fn until_on(&self, nodes: &[Node]) {
+        let has_all = |node: &Node| {
+            let records: Vec<String> = node.cmd(&["HVALS", MARKER]);
+            self.0
+                .iter()
+                .all(|(_, guard)| records.iter().any(|it| it.starts_with(guard.owner_id())))
+        };
+        eventually("every node has every hold", || nodes.iter().all(has_all)).await;
     }
 
     pub async fn extend(&self, ttl: Duration) {

@@ -2,7 +2,7 @@
 
 use crate::every_kind::{Holds, kept_out};
 use crate::support::*;
-use harness::{Node, Nodes, Port, eventually_async};
+use harness::{Node, Nodes, Port, eventually, eventually_async};
 use redfence::{Client, ErrorKind, Lease, NodeState};
 
 fn listing<'a>(nodes: impl IntoIterator<Item = &'a Node>) -> Client {
@@ -75,9 +75,16 @@ async fn locks_go_on_beside_a_stranger_that_answers_first() {
 async fn a_set_of_one_that_answers_first_is_not_taken_for_the_set() {
     let (nodes, single) = (set_of(3).await, set_of(1).await);
     let route = nodes.route();
-    route.iter().for_each(|link| link.delay(ms(100)));
+    route.iter().for_each(|link| link.cut());
     let client = client([single[0].url(), route[0].url(), route[1].url()]);
-    assert_says(refusal(&client).await, "two different sets");
+    let (error, ()) = tokio::join!(refusal(&client), async {
+        eventually("the set of one has the client's record", || single[0].keys() != [MARKER]).await;
+        for link in route.iter() {
+            link.heal();
+            link.delay(ms(100));
+        }
+    });
+    assert_says(error, "two different sets");
 }
 
 #[tokio::test(flavor = "multi_thread")]

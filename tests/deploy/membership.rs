@@ -166,7 +166,8 @@ async fn a_reconfigure_that_is_interrupted_is_finished_by_running_it_again() {
     holds.release().await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
+/// Both clients run on one thread, so that no stall lets one begin after the other's change.
+#[tokio::test]
 async fn of_two_reconfigures_at_once_one_wins() {
     let (nodes, one) = three_of(5).await;
     let (urls, other) = (nodes.urls(), settings(nodes.urls()).build().unwrap());

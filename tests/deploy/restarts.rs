@@ -121,6 +121,8 @@ async fn the_error_says_which_nodes_sit_out_why_and_for_how_long() {
     let nodes = Nodes::of(3);
     let client = ready_at_once(builder(nodes.urls())).await;
     nodes[1..].iter().for_each(Node::restart_empty);
+    // The first look can meet a connection from before the restart.
+    client.status().await;
     let status = client.status().await;
     let error = outage(&client).await;
     assert_says(&error, "is in quarantine, as it restarted or lost its data");

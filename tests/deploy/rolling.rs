@@ -14,8 +14,11 @@ async fn restart_in_turn(count: usize) {
     let client = || ready_at_once(builder(nodes.urls()).max_ttl(MAX_TTL));
     let (holder, operator) = (client().await, client().await);
     let holds = Holds::take(&holder, Lease::renewing(MAX_TTL)).await;
+    holds.until_on(&nodes).await;
     for (index, node) in nodes.iter().enumerate() {
         node.restart_empty();
+        // The first look can meet a connection from before the restart, and see a failing node.
+        assert!(!operator.status().await.is_settled());
         let status = operator.status().await;
         assert_eq!(status.nodes()[index].state(), NodeState::Quarantined);
         assert!(!status.is_settled());

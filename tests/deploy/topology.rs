@@ -30,10 +30,9 @@ async fn a_second_address_of_a_member_is_no_second_vote_even_if_it_connects_late
     nodes[1..].iter().for_each(Node::kill);
     route[0].delay(ms(100));
     let client = client([nodes[0].url(), route[0].url(), nodes[2].url()]);
-    assert_says(
-        client.mutex(NAME).lock_timeout(SECOND).await.unwrap_err(),
-        "is the same server as",
-    );
+    client.mutex(NAME).lock_timeout(SECOND).await.unwrap_err();
+    // Unlike that wait, a try ends only once the second address has answered.
+    assert_says(client.mutex(NAME).try_lock().await.unwrap_err(), "is the same server as");
 }
 
 fn replica_of(master: &Node) -> Spec {

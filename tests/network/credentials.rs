@@ -165,7 +165,7 @@ async fn no_secret_of_a_provider_is_in_any_error_or_log() {
 async fn a_new_client_waits_for_its_connect_timeout_if_it_was_given_one() {
     let (nodes, silent) = (Nodes::of(1), Silent::start());
     let slowly = builder(nodes.urls()).node_timeout(SECOND).credentials(|_| async {
-        tokio::time::sleep(ms(1500)).await;
+        tokio::time::sleep(SECOND * 2).await;
         Ok(Credentials::none())
     });
     let (hasty, patient) = (slowly.clone().build().unwrap(), slowly.connect_timeout(LONG));

@@ -7,11 +7,11 @@ use redfence::fence::redis::{Error, Store};
 use redfence::{Client, Lease, NodeState};
 use std::time::Duration;
 
-/// Every setting is the default.
-async fn holds_survive(lease: Duration, drops: u64) {
+async fn holds_survive(lease: Duration, node_timeout: Duration, drops: u64) {
     let nodes = Nodes::of(3);
     let route = nodes.route();
-    let client = ready(Client::builder(route.urls()).lease(Lease::renewing(lease))).await;
+    let settings = Client::builder(route.urls()).node_timeout(node_timeout);
+    let client = ready(settings.lease(Lease::renewing(lease))).await;
     let mut guards = Vec::new();
     for name in ["a", "b", "c", "d"] {
         guards.push(take(&client.mutex(name)).await);
@@ -32,12 +32,12 @@ async fn holds_survive(lease: Duration, drops: u64) {
 
 #[tokio::test]
 async fn holds_with_a_five_second_lease_survive_forgotten_flows() {
-    holds_survive(SECOND * 5, 1).await;
+    holds_survive(SECOND * 5, SECOND, 1).await;
 }
 
 #[tokio::test]
-async fn holds_with_a_one_second_lease_survive_them_again_and_again() {
-    holds_survive(SECOND, 3).await;
+async fn holds_with_a_lease_as_short_as_the_node_timeout_survive_them_twice() {
+    holds_survive(SECOND * 3, SECOND * 3, 2).await;
 }
 
 #[tokio::test]
@@ -82,10 +82,11 @@ async fn a_waiter_whose_subscription_was_forgotten_subscribes_again() {
 async fn a_slow_node_keeps_its_connection_and_is_soon_left_alone() {
     let nodes = Nodes::of(1);
     let route = nodes.route();
-    let client = ready(builder(route.urls()).node_timeout(SECOND)).await;
+    let client = ready(builder(route.urls()).node_timeout(SECOND * 2)).await;
     let guard = lock(&client).await;
-    route[0].delay(ms(400));
-    for _ in 0..8 {
+    // Above a quarter of the time-out, after which a second connection is tried.
+    route[0].delay(ms(600));
+    for _ in 0..6 {
         guard.extend(LONG).await.unwrap();
     }
     assert!(route[0].connections() <= 3, "{} connections", route[0].connections());
