@@ -80,12 +80,11 @@ fn a_foreseen_end_gives_76_before_the_next_holder_starts() {
     let nodes = initialised(3);
     let client = redfence::blocking::Client::builder(nodes.urls()).build().unwrap();
     let route = nodes.route();
-    let routed = format!("--nodes {} --ttl 3s", route.urls().join(","));
+    let routed = format!("--nodes {}", route.urls().join(","));
+    let cases = [("--fixed", "fixed"), ("--max-hold 3s", "--max-hold"), (&routed, "renewed")];
     // The drift allowance leaves room for a `hold` that is scheduled late.
-    let fixed = "--fixed --ttl 3s --drift 0.2";
-    let cases = [(fixed, "fixed"), ("--max-hold 3s", "--max-hold"), (&routed, "renewed")];
-    let holds =
-        cases.map(|(words, cause)| (holding(&nodes, &format!("{words} job{cause}")), cause));
+    let start = |words, cause| holding(&nodes, &format!("--ttl 3s --drift 0.2 {words} job{cause}"));
+    let holds = cases.map(|(words, cause)| (start(words, cause), cause));
     (0..3).for_each(|node| route[node].cut());
     for (mut hold, cause) in holds {
         let _next = client.mutex(format!("job{cause}")).lock().unwrap();

@@ -77,7 +77,7 @@ async fn an_acquire_cancelled_after_some_nodes_granted_leaves_nothing() {
 async fn an_acquire_cancelled_before_it_arrived_is_undone_when_it_does() {
     let nodes = Nodes::start();
     let route = nodes.route();
-    let client = connect(route.urls()).await;
+    let client = warmed_up(route.urls()).await;
     route.iter().for_each(|link| link.cut());
     let (mutex, sent) = (client.mutex(NAME), route[0].commands());
     tokio::select! {
