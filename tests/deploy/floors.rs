@@ -73,8 +73,6 @@ async fn a_clock_past_2255_costs_the_node_its_vote_only_until_it_is_set_right() 
         nodes[0].set_clock_offset_ms(far);
         if restarts {
             nodes[0].restart_empty();
-            // The first look can meet a connection from before the restart.
-            client.status().await;
         }
         assert_says(client.status().await.nodes()[0].problem().unwrap(), "clock");
         outage(&client).await;

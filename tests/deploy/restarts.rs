@@ -121,8 +121,6 @@ async fn the_error_says_which_nodes_sit_out_why_and_for_how_long() {
     let nodes = Nodes::of(3);
     let client = ready_at_once(builder(nodes.urls())).await;
     nodes[1..].iter().for_each(Node::restart_empty);
-    // The first look can meet a connection from before the restart.
-    client.status().await;
     let status = client.status().await;
     let error = outage(&client).await;
     assert_says(&error, "is in quarantine, as it restarted or lost its data");
@@ -231,4 +229,13 @@ async fn a_lease_or_extension_above_max_ttl_is_refused_with_the_way_out() {
         assert_says(&error, "max_ttl");
         assert_says(&error, "max_hold");
     }
+}
+
+/// The restart blocks the client's only thread, so the client has not seen its connection close.
+#[tokio::test]
+async fn a_status_right_after_a_restart_does_not_call_the_node_failing() {
+    let nodes = Nodes::of(3);
+    let client = ready_at_once(builder(nodes.urls())).await;
+    nodes[0].restart_empty();
+    assert_eq!(states(&client).await[0], NodeState::Quarantined);
 }

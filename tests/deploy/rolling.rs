@@ -17,8 +17,6 @@ async fn restart_in_turn(count: usize) {
     holds.until_on(&nodes).await;
     for (index, node) in nodes.iter().enumerate() {
         node.restart_empty();
-        // The first look can meet a connection from before the restart, and see a failing node.
-        assert!(!operator.status().await.is_settled());
         let status = operator.status().await;
         assert_eq!(status.nodes()[index].state(), NodeState::Quarantined);
         assert!(!status.is_settled());

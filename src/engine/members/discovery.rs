@@ -6,6 +6,7 @@ use crate::host::{before, sleep_until};
 use crate::nodes::Nodes;
 use crate::proto::Moment;
 use crate::proto::clock_watch::SHORTEST_SPAN;
+use crate::proto::quorum::size;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU8, AtomicU64, Ordering::SeqCst};
 use std::time::Duration;
@@ -58,12 +59,23 @@ impl Discovery {
         number
     }
 
-    /// Brings the table of nodes up to date.
+    /// Brings the table of nodes up to date. A node that fails soon is asked once more, if it may
+    /// have been asked on a connection from before its restart.
     pub(crate) async fn refresh(&self) {
+        let nodes = &self.nodes;
+        let (began, untried) = (nodes.now(), nodes.table.untried());
         self.seek(|| false).await;
+        if size(untried | nodes.table.connected()) < nodes.count() && !self.has_met_silence(began) {
+            self.seek(|| false).await;
+        }
     }
 
-    /// Like `refresh`, but returns as soon as `enough` is true.
+    /// Whether a run that `began` then has been so slow that it is not worth repeating.
+    fn has_met_silence(&self, began: Moment) -> bool {
+        self.nodes.now() - began >= self.nodes.config.node_timeout / 2
+    }
+
+    /// Reads every node once, but returns as soon as `enough` is true.
     pub(crate) async fn seek(&self, enough: impl Fn() -> bool) {
         let (nodes, number) = (&self.nodes, self.request());
         let found = || nodes.table.until(|| self.has_ended(number) || enough());
@@ -88,9 +100,7 @@ impl Discovery {
             return false;
         }
         Box::pin(self.seek(enough)).await;
-        // A search that met silence is not repeated.
-        let was_slow = self.nodes.now() - began >= timeout / 2;
-        searches.0.fetch_add(if was_slow { MOST_SEARCHES } else { 1 }, SeqCst);
+        searches.0.fetch_add(if self.has_met_silence(began) { MOST_SEARCHES } else { 1 }, SeqCst);
         true
     }
 
