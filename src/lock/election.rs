@@ -130,7 +130,8 @@ impl Election {
     ///
     /// # Errors
     ///
-    /// [`Unavailable`](ErrorKind::Unavailable) if no quorum answers.
+    /// [`Unavailable`](ErrorKind::Unavailable) if no quorum answers. A node in quarantine does not
+    /// count, since it may have forgotten the leader.
     pub async fn leader(&self) -> Result<Option<Leader>> {
         let spec = self.spec()?;
         let found = election::leader(self.handle.enter(), spec, None).await?;

@@ -84,7 +84,11 @@ pub(crate) struct Credit {
 impl Op {
     /// Whether the op means nothing on a node in quarantine.
     pub(crate) fn needs_service(&self) -> bool {
-        !matches!(self, Self::Release { .. } | Self::Query(_) | Self::Barrier)
+        match self {
+            // Such a node may have forgotten the leader.
+            Self::Query(query) => matches!(**query, Query::Observe(_)),
+            _ => !matches!(self, Self::Release { .. } | Self::Barrier),
+        }
     }
 
     /// Whether its answer is a vote.

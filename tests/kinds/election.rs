@@ -155,6 +155,19 @@ async fn a_value_stays_text_up_to_its_limit() {
 }
 
 #[tokio::test(flavor = "multi_thread")]
+async fn nodes_that_have_forgotten_the_leader_do_not_say_that_there_is_none() {
+    let nodes = Nodes::of(3);
+    let client = connect(nodes.urls()).await;
+    let guard = client.election(NAME).campaign("here").await.unwrap();
+    nodes[1..].iter().for_each(|node| node.restart_empty());
+    for client in [&client, &crate::support::client(nodes.urls())] {
+        let error = client.election(NAME).leader().await.unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable, "{error}");
+    }
+    drop(guard);
+}
+
+#[tokio::test(flavor = "multi_thread")]
 async fn an_observer_tells_of_an_outage_and_goes_on_after_it_until_its_client_stops() {
     let (nodes, client) = start().await;
     let route = nodes.route();
