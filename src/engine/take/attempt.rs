@@ -59,10 +59,15 @@ pub(super) fn outcome(votes: Votes<'_>) -> Acquire {
 }
 
 impl Attempt {
-    pub(super) fn send(nodes: &Nodes, request: Request<'_>, admitted: Admitted) -> Self {
+    /// `round` must be new. The hold's validity counts from its start.
+    pub(super) fn send(
+        nodes: &Nodes,
+        round: Arc<Round>,
+        request: Request<'_>,
+        admitted: Admitted,
+    ) -> Self {
         let Request { spec, ttl, start, waits, handoff } = request;
         let ownership = Arc::new(nodes.new_ownership(spec.clone()));
-        let round = nodes.new_round(nodes.now());
         let proposal = nodes.proposal(round.started);
         let op = match handoff {
             Some(handoff) => {

@@ -162,9 +162,9 @@ impl<'a> Attempts<'a> {
         let any = || holds.freed_permit(spec).unwrap_or((nodes.random() % u64::from(count)) as u16);
         let start = if count > 0 { self.next_permit.take().unwrap_or_else(any) } else { 0 };
 
-        let mut attempt =
-            Attempt::send(nodes, Request { spec, ttl: lease.ttl, start, waits, handoff }, admitted);
-        let round = self.round.insert(attempt.round.clone()).clone();
+        let round = self.round.insert(nodes.new_round(nodes.now())).clone();
+        let request = Request { spec, ttl: lease.ttl, start, waits, handoff };
+        let mut attempt = Attempt::send(nodes, round.clone(), request, admitted);
         self.listener = attempt.listener.clone();
         if let Err(error) = attempt.tally(nodes, self.retries).await {
             self.note(&error);

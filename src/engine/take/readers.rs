@@ -58,10 +58,12 @@ impl ReaderGroups {
             let Listing { key: (spec, ..), round, .. } = &listing;
             let admitted = admission.admit(spec, admission_limit, true, false).await?;
             let request = Request { spec, ttl, start: 0, waits: None, handoff: None };
-            let mut attempt = Attempt::send(&admission.nodes, request, admitted);
-            round.get_or_init(|| attempt.round.clone());
-            attempt.tally(&admission.nodes, retries).await?;
-            Ok(Arc::new(attempt.win(&admission.nodes).await?))
+            let nodes = &*admission.nodes;
+            // The slot is filled first, or a reader could find it empty after the take has left.
+            let round = round.get_or_init(|| nodes.new_round(nodes.now()));
+            let mut attempt = Attempt::send(nodes, round.clone(), request, admitted);
+            attempt.tally(nodes, retries).await?;
+            Ok(Arc::new(attempt.win(nodes).await?))
         };
         let attempt = attempt.boxed().shared();
         groups.extend(attempt.downgrade().map(|weak| (key, (weak, round.clone()))));
