@@ -166,6 +166,30 @@ async fn a_reconfigure_that_is_interrupted_is_finished_by_running_it_again() {
     holds.release().await;
 }
 
+#[tokio::test(flavor = "multi_thread")]
+async fn two_members_become_one_though_the_other_dies_once_it_is_removed() {
+    let nodes = Nodes::of(2);
+    let (operator, urls) = (ready_at_once(settings(nodes.urls())).await, nodes.urls());
+    let before = lock(&operator).await.token();
+    let progress = |text: &str| _ = text.starts_with("waiting").then(|| nodes[1].kill());
+    operator.reconfigure_with_progress(&urls[..1], progress).await.unwrap();
+    assert_members(&urls[..1]).await;
+    assert!(lock(&operator).await.token() > before);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_reconfigure_that_was_killed_while_it_waited_does_not_fail_the_next() {
+    let nodes = Nodes::of(1);
+    let brief = builder(nodes.urls()).max_ttl(ms(300)).node_timeout(2 * SECOND);
+    let operator = ready_at_once(brief).await;
+    // What it leaves: a place in the queue, which lasts longer than two leases and a time-out.
+    let entry = format!("{} 1 1  0 x 0 300 0   0 0  ", time(&nodes[0]) / 1000);
+    nodes[0].run(&["SET", "redfence:waiter:killed", &entry, "PX", "3000"]);
+    nodes[0].run(&["ZADD", "redfence:queue:redfence:reconfigure", "1", "killed"]);
+    operator.reconfigure(nodes.urls()).await.unwrap();
+    assert_eq!(nodes[0].get("redfence:waiter:killed"), None);
+}
+
 /// Both clients run on one thread, so that no stall lets one begin after the other's change.
 #[tokio::test]
 async fn of_two_reconfigures_at_once_one_wins() {

@@ -214,6 +214,14 @@ proctype return_of(byte me) {
 #define all_that_stay_have_it true
 #endif
 
+/* Those heard include one of every quorum of the former roster. Of two seats, either does. */
+#ifdef ANY_FORMER_WITNESS
+#define meets_former_quorums (heard & members[latest - 1])
+#else
+#define meets_former_quorums \
+  (is_quorum(heard, latest - 1) || seats_of(heard & members[latest - 1]) >= seats[latest])
+#endif
+
 inline tell(n, among, news) {
   d_step { has(running & seated & among, n) && acknowledges(n, heard, known) ->
     stored[n] = stored[n] | news; known = known | stored[n]; heard = heard | bit(n)
@@ -254,14 +262,14 @@ proctype reconfigure() {
 #ifdef WATCH_BEFORE_ACKNOWLEDGED
      gather(tell_the_roster, true);
 #else
-     gather(tell_the_roster, is_quorum(heard, latest - 1) && is_quorum(heard, latest) && all_that_stay_have_it);
+     gather(tell_the_roster, meets_former_quorums && is_quorum(heard, latest) && all_that_stay_have_it);
 #endif
 #ifndef NO_WATCH_BETWEEN_STEPS
      began = rounds_begun;
 #endif
      atomic { watched(began, known) -> began = 0 }
 #if defined(TOKENS) && !defined(NO_FLOOR_BETWEEN_STEPS)
-     gather(read_counter, is_quorum(heard, latest - 1));
+     gather(read_counter, meets_former_quorums);
 #endif
      atomic { known = known | SETTLED; news = known; settled = (latest == 1 -> known : settled) }
 #ifndef LIMITS

@@ -19,6 +19,7 @@ use crate::proto::membership::chores::Change;
 use crate::proto::membership::survey::{Standing, Survey};
 use crate::proto::membership::{Member, Membership, Proposal, Roster, Stage};
 use crate::proto::quorum::Quorum;
+use crate::proto::retry::ENTRY_LIFE;
 use crate::resp::printable;
 use crate::script::LockSpec;
 use std::sync::Arc;
@@ -57,9 +58,8 @@ pub(crate) async fn reconfigure(
 
     let ttl = LONGEST_LEASE.min(nodes.config.max_ttl).min(before.limit());
     let spec = Arc::new(LockSpec::reserved(&nodes.config.prefix, LOCK));
-    // Long enough to watch the lease run out, if a `reconfigure` was killed while it held this
-    // lock.
-    let wait = WaitPolicy::For(ttl * 2 + nodes.config.node_timeout);
+    // Long enough to outlast a `reconfigure` that was killed while it held this lock, or waited for it.
+    let wait = WaitPolicy::For(ttl + ttl.max(ENTRY_LIFE) + nodes.config.node_timeout);
     let lock = acquire(handle, Call::new(&spec, Lease::renewing(ttl)), wait).await;
     let lock =
         lock.map_err(|error| if error.kind() == ErrorKind::Timeout { overtaken() } else { error })?;
@@ -121,12 +121,10 @@ impl Reconfiguration<'_> {
         // Every member that stays must store the new roster. One that missed it could revive the
         // old roster after others restart.
         self.wait_for(Duration::ZERO, |survey| {
-            let has = |members| {
-                Quorum::of(<[_]>::len(members)).needed()
-                    <= survey.acknowledged(members, &goal).len()
-            };
             let shown = survey.acknowledged(members, &goal);
-            has(former) && has(members) && self.staying(survey).all(|seat| shown.contains(&seat))
+            survey.acknowledged(former, &goal).len() >= goal.roster.former_witnesses()
+                && shown.len() >= goal.roster.quorum().needed()
+                && self.staying(survey).all(|seat| shown.contains(&seat))
         })
         .await?;
 
@@ -146,7 +144,7 @@ impl Reconfiguration<'_> {
                 it.stage == Stage::Serving && survey.held_seat(former, it).is_some()
             });
             let tokens: Vec<_> = witnesses.map(|(_, reading, _)| reading.next_token).collect();
-            (tokens.len() >= Quorum::of(former.len()).needed()).then(|| tokens.into_iter().max())?
+            (tokens.len() >= goal.roster.former_witnesses()).then(|| tokens.into_iter().max())?
         };
         let floor = highest(&*self.wait_for(longest, |survey| highest(survey).is_some()).await?)
             .unwrap_or(0);

@@ -218,15 +218,16 @@ fn all_seats(survey: &Survey, test: impl Fn(usize, &Reading) -> bool) -> bool {
     };
     // Until `reconfigure` has finished removing a member, that member may be the only one to know
     // some token, so it must be read too. It gets no seat back after a restart, so it is recognised
-    // by the seat that it had. If it is blank it has nothing to tell, and is recognised by its
-    // address.
+    // by the seat that it had. If it has lost that with its data, it is recognised by its address.
     let has_told = |member: &Member| {
-        survey.answers().any(|(index, it, _)| match it.set() {
-            Some(set) => {
-                let had_the_seat = it.seat.is_some_and(|(seat, _)| seat == member.seat);
-                set == known.set && had_the_seat && test(index, it)
+        survey.answers().any(|(index, it, at)| {
+            let is_in_its_place =
+                survey.nodes.get(index).is_some_and(|node| node.address == member.address);
+            if it.set() != Some(known.set) {
+                return is_in_its_place;
             }
-            None => survey.nodes.get(index).is_some_and(|node| node.address == member.address),
+            let had_the_seat = it.seat.is_some_and(|(seat, _)| seat == member.seat);
+            (had_the_seat || is_in_its_place && at == Standing::Outsider) && test(index, it)
         })
     };
     let mut removed = roster.former.iter().filter(|it| !roster.members.contains(it));

@@ -72,6 +72,13 @@ impl Roster {
         Quorum::of(self.members.len())
     }
 
+    /// How many `former` members must be asked, so that each of their quorums has one of those.
+    /// That is a quorum, except when two become one: a removed member may never answer again, and
+    /// every quorum of two has both.
+    pub(crate) fn former_witnesses(&self) -> usize {
+        Quorum::of(self.former.len()).needed().min(self.members.len())
+    }
+
     /// The next version, with the same members.
     pub(crate) fn next(&self, max_ttl: Duration) -> Self {
         let (members, former) = (self.members.clone(), self.members.clone());

@@ -154,7 +154,7 @@ fn a_lower_limit_shortens_the_quarantine_only_once_it_is_settled() {
 
 #[test]
 fn all_nodes_return_from_a_restart_in_the_middle_of_a_removal() {
-    for is_wiped in [false, true] {
+    for fate in ["restarted", "wiped", "wiped and told of the set", "from an older snapshot"] {
         let mut nodes = started(4);
         let mut known = survey(&nodes).known.unwrap();
         known.roster = known.roster.next(MAX_TTL).without(3);
@@ -166,9 +166,14 @@ fn all_nodes_return_from_a_restart_in_the_middle_of_a_removal() {
         let removed = nodes[3].take();
         tend(&mut nodes);
         assert_eq!(stages(&nodes)[..3], [Some(Stage::Unseated); 3]);
-        nodes[3] = if is_wiped { blank(20) } else { removed };
+        nodes[3] = match fate {
+            "restarted" => removed,
+            "wiped" => blank(20),
+            "wiped and told of the set" => removed.map(|it| Reading { seat: None, ..it }),
+            _ => removed.map(|it| Reading { seat: Some((9, 0)), ..it }),
+        };
         tend(&mut nodes);
-        assert_eq!(stages(&nodes)[..3], [Some(Stage::Seated); 3]);
+        assert_eq!(stages(&nodes)[..3], [Some(Stage::Seated); 3], "{fate}");
     }
 }
 

@@ -23,7 +23,9 @@ const LASTING: Duration = Duration::from_millis(50);
 const SLOW_POLL: Duration = Duration::from_secs(1);
 /// How often a waiter polls when no wake-up will come.
 pub(crate) const POLL: Duration = Duration::from_millis(600);
-/// How often a waiter far from the front polls. A node drops its queue entry after 3 s without one.
+/// A node drops a waiter's queue entry after this long without a poll.
+pub(crate) const ENTRY_LIFE: Duration = Duration::from_secs(3);
+/// How often a waiter far from the front polls.
 const FAR_POLL: Duration = Duration::from_secs(2);
 const LONGEST_STAND: Duration = Duration::from_millis(500);
 const TICK: Duration = Duration::from_millis(1);
