@@ -6,14 +6,16 @@ use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Instant;
 
+use super::plan::{Dice, Plan, Scene};
 use super::tally::Tally;
 use super::{Options, Violation, run};
 
 const USAGE: &str = "\
-usage: ./dev sim [--seed S] [--count N] [--wire] [--promises-only] [--keep-going]
+usage: ./dev sim [--seed S] [--count N] [--scene NAME] [--wire] [--promises-only] [--keep-going]
 
   --seed S         Replay seed S (0 by default), and print its history
   --count N        Check N seeds from S on, and print how often each thing happened
+  --scene NAME     Of those seeds, check only the ones with this scene, such as Reconfigure
   --wire           Add every script call and its reply to the history
   --promises-only  Do not check the rules that the promises rest on
   --keep-going     Do not stop at the first seed that fails";
@@ -25,6 +27,7 @@ const ENOUGH_SEEDS: u64 = 1000;
 struct Arguments {
     seed: u64,
     count: Option<u64>,
+    scene: Option<Scene>,
     keep_going: bool,
     options: Options,
 }
@@ -64,6 +67,7 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Arguments>, S
         match word.as_str() {
             "--seed" => arguments.seed = number(0)?,
             "--count" => arguments.count = Some(number(1)?),
+            "--scene" => arguments.scene = Some(scene(&words.next().unwrap_or_default())?),
             "--wire" => arguments.options.wire = true,
             "--promises-only" => arguments.options.promises_only = true,
             "--keep-going" => arguments.keep_going = true,
@@ -72,6 +76,13 @@ fn parse(mut words: impl Iterator<Item = String>) -> Result<Option<Arguments>, S
         }
     }
     Ok(Some(arguments))
+}
+
+fn scene(name: &str) -> Result<Scene, String> {
+    use Scene::{Failover, Fleet, Lists, Plain, Reconfigure, Start};
+    let scenes = [Plain, Start, Lists, Failover, Reconfigure, Fleet];
+    let named = scenes.into_iter().find(|it| format!("{it:?}").eq_ignore_ascii_case(name));
+    named.ok_or(format!("--scene takes one of {scenes:?}"))
 }
 
 /// Whoever reads a history with `head` closes the pipe early, which is no failure.
@@ -97,6 +108,9 @@ fn check_many(arguments: &Arguments, count: u64) -> bool {
                 eprintln!("{index} of {count} seeds");
             }
             let seed = arguments.seed.wrapping_add(index);
+            if arguments.scene.is_some_and(|it| it != Plan::draw(&mut Dice::new(seed)).scene) {
+                continue;
+            }
             let report = run(seed, arguments.options);
             let (tally, violations) = &mut *results.lock().unwrap();
             tally.add(report.tally);
@@ -126,8 +140,13 @@ fn check_many(arguments: &Arguments, count: u64) -> bool {
         return false;
     }
     print(&tally.to_string());
+    let took = began.elapsed().as_secs_f64();
+    if let Some(scene) = arguments.scene {
+        eprintln!("no violation in the {scene:?} scenes of {count} seeds, in {took:.1} s");
+        return true;
+    }
     let missed = tally.never_reached();
-    eprintln!("no violation in {count} seeds, in {:.1} s", began.elapsed().as_secs_f64());
+    eprintln!("no violation in {count} seeds, in {took:.1} s");
     if !missed.is_empty() {
         eprintln!("never reached: {}", missed.join("; "));
     }
