@@ -57,6 +57,9 @@ pub(super) fn health(
     let is_undecided = survey.known.is_none() && survey.nodes.iter().any(|it| it.is_untried);
     let mut members = survey.known.iter().flat_map(|known| &known.roster.members);
     let is_founder = members.any(|member| member.first == probe.reading.incarnation);
+    let serving = survey.standings.iter().filter(|it| matches!(it, Standing::Serving(_))).count();
+    let has_quorum = survey.known.as_ref().is_some_and(|it| serving >= it.roster.quorum().needed());
+    let leaver = chores::unheard_leaver(survey, |_, _| true).filter(|_| !has_quorum);
     Health::Out(match (standing, probe.reading.stage) {
         (Standing::Serving(_), _) => return Health::Serving,
         (Standing::Silent, _) => return Health::Unknown,
@@ -93,13 +96,19 @@ pub(super) fn health(
         (Standing::Quarantined(seat), _)
             if !left.is_zero() || chores::has_witnesses(survey, seat, u64::MAX) =>
         {
-            let serving =
-                survey.standings.iter().filter(|it| matches!(it, Standing::Serving(_))).count();
-            match survey.known.as_ref().is_some_and(|it| serving >= it.roster.quorum().needed()) {
+            match has_quorum {
                 true => waits("it restarted or lost its data", left),
                 false => waits(&format!("it restarted or lost its data ({FORCE})"), left),
             }
         }
+        (Standing::Returning(_) | Standing::Quarantined(_), _) if leaver.is_some() => waits(
+            &format!(
+                "it restarted or lost its data while {} was being removed, so that address must be \
+                 listed and answer, if only with a blank server",
+                addresses(leaver.as_slice()).concat()
+            ),
+            Duration::ZERO,
+        ),
         (Standing::Returning(_), _)
             if !survey.standings.contains(&Standing::Silent) && survey.unlisted().0.is_empty() =>
         {

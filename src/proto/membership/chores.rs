@@ -212,28 +212,32 @@ fn may_sit(survey: &Survey, known: &Membership, seat: u64, count: u64) -> Option
 /// has lost its data, and it is the only rule that trusts an address to name one server. All the
 /// other listed addresses must answer too, since one may know a later list of members.
 fn all_seats(survey: &Survey, test: impl Fn(usize, &Reading) -> bool) -> bool {
-    let Some(known @ Membership { roster, .. }) = &survey.known else { return false };
     let passes = |member: &Member| {
         survey.answers().any(|(index, it, at)| at.seat() == Some(member.seat) && test(index, it))
     };
-    // Until `reconfigure` has finished removing a member, that member may be the only one to know
-    // some token, so it must be read too. It gets no seat back after a restart, so it is recognised
-    // by the seat that it had. If it has lost that with its data, it is recognised by its address.
-    let has_told = |member: &Member| {
-        survey.answers().any(|(index, it, at)| {
-            let is_in_its_place =
-                survey.nodes.get(index).is_some_and(|node| node.address == member.address);
-            if it.set() != Some(known.set) {
-                return is_in_its_place;
-            }
-            let had_the_seat = it.seat.is_some_and(|(seat, _)| seat == member.seat);
-            (had_the_seat || is_in_its_place && at == Standing::Outsider) && test(index, it)
-        })
-    };
-    let mut removed = roster.former.iter().filter(|it| !roster.members.contains(it));
-    roster.members.iter().all(passes)
-        && (known.settled >= roster.version || removed.all(has_told))
+    survey.known.as_ref().is_some_and(|known| known.roster.members.iter().all(passes))
+        && unheard_leaver(survey, &test).is_none()
         && !survey.standings.contains(&Standing::Silent)
+}
+
+/// The member that `reconfigure` has not finished removing, unless its address passes `test`. It may
+/// be the only one to know some token. It gets no seat back after a restart, so it is recognised by
+/// the seat that it had. If it has lost that with its data, it is recognised by its address.
+pub(crate) fn unheard_leaver(
+    survey: &Survey,
+    test: impl Fn(usize, &Reading) -> bool,
+) -> Option<&Member> {
+    let known = survey.known.as_ref().filter(|it| it.settled < it.roster.version)?;
+    let leaver = known.roster.former.iter().find(|it| !known.roster.members.contains(it))?;
+    let has_told = survey.answers().any(|(index, it, at)| {
+        let is_in_its_place =
+            survey.nodes.get(index).is_some_and(|it| it.address == leaver.address);
+        if it.set() != Some(known.set) {
+            return is_in_its_place;
+        }
+        (it.had(leaver) || is_in_its_place && at == Standing::Outsider) && test(index, it)
+    });
+    (!has_told).then_some(leaver)
 }
 
 /// Whether the nodes in the bit mask `read` know, between them, of every token that `seat` has

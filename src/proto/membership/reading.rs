@@ -1,6 +1,6 @@
 //! What one node says of itself, and whose votes count.
 
-use super::stored::{Epoch, Membership};
+use super::stored::{Epoch, Member, Membership};
 use crate::proto::quorum::Quorum;
 use std::sync::Arc;
 use std::time::Duration;
@@ -62,6 +62,11 @@ impl Reading {
 
     pub(crate) fn set(&self) -> Option<u64> {
         self.membership.as_ref().map(|it| it.set)
+    }
+
+    /// Whether its data names this member's seat, perhaps from an earlier incarnation.
+    pub(super) fn had(&self, member: &Member) -> bool {
+        self.seat.is_some_and(|(seat, _)| seat == member.seat)
     }
 
     /// The identity under which the node votes, if it has a seat.

@@ -198,13 +198,18 @@ fn standings(known: Option<&Membership>, nodes: &[Listed]) -> Vec<Standing> {
         }
         // A node is offered only the seat that it had, or the one expected at its address. Offering
         // it whichever seat is left over would let a mistyped list evict a live member.
-        let had = |member: &&Member| reading.seat.is_some_and(|(seat, _)| seat == member.seat);
-        match known.roster.members.iter().find(had).or_else(|| node.expected(known)) {
-            Some(member) if !taken.contains(&member.seat) => {
+        // A copy of a member's data names that member's seat too, so the node at its address goes first.
+        let is_at_home = |member: &Member| {
+            let mut there = nodes.iter().filter(|it| it.expected(known) == Some(member));
+            there.any(|it| it.own().is_some_and(|it| it.had(member)))
+        };
+        let had = known.roster.members.iter().find(|it| reading.had(it) && !is_at_home(it));
+        match had.into_iter().chain(node.expected(known)).find(|it| !taken.contains(&it.seat)) {
+            Some(member) => {
                 taken.push(member.seat);
                 Standing::Returning(member.seat)
             }
-            _ => Standing::Outsider,
+            None => Standing::Outsider,
         }
     };
     nodes.iter().map(standing).collect()

@@ -141,6 +141,22 @@ fn a_blank_server_at_a_new_address_is_offered_no_seat() {
 }
 
 #[test]
+fn a_member_that_was_restored_from_a_copy_of_another_gets_its_own_seat_back() {
+    for other_restarts in [false, true] {
+        let mut nodes = started(5);
+        let original = nodes[1].clone().unwrap();
+        let restarted =
+            |incarnation| Some(Reading { incarnation, stage: Stage::Unseated, ..original.clone() });
+        nodes[0] = restarted(100);
+        if other_restarts {
+            nodes[1] = restarted(101);
+        }
+        let seats: Vec<_> = tend(&mut nodes).standings.iter().map(|it| it.seat()).collect();
+        assert_eq!(seats, [0, 1, 2, 3, 4].map(Some));
+    }
+}
+
+#[test]
 fn a_lower_limit_shortens_the_quarantine_only_once_it_is_settled() {
     let old = Membership::new(vec![(1, "a".into())], MAX_TTL, 0);
     let mut new = old.clone();
