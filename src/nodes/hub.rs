@@ -66,6 +66,8 @@ impl Nodes {
             RestartPolicy::Strict => None,
             RestartPolicy::Default => Some(config.max_ttl),
         };
+        // Otherwise a client that only looks, such as an observer, would never start such nodes.
+        let role = if host.starts_blank_nodes() { Role::Tend } else { Role::Look };
         let policy = Policy { max_ttl: config.max_ttl, wanted_lease: Duration::ZERO, blank_wait };
         Self {
             namespace: Namespace::new(&config, host.process(), id),
@@ -78,7 +80,7 @@ impl Nodes {
             has_left: false.into(),
             releases: Lock::default(),
             rng: Lock::new(rng),
-            role: AtomicU8::new(Role::Look as u8),
+            role: AtomicU8::new(role as u8),
             queues,
             start_driver,
             config,

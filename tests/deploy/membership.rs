@@ -179,16 +179,18 @@ async fn two_members_become_one_though_the_other_dies_once_it_is_removed() {
 
 #[tokio::test(flavor = "multi_thread")]
 async fn a_restart_in_the_middle_of_a_removal_names_the_address_that_it_needs() {
-    let (nodes, operator) = three_of(3).await;
-    let (urls, removed) = (nodes.urls(), tokio::sync::Notify::new());
+    let nodes = Nodes::of(3);
+    let (route, removed) = (nodes.route(), tokio::sync::Notify::new());
+    let (urls, operator) = (route.urls(), ready_at_once(settings(route.urls())).await);
     let progress = |text: &str| _ = text.starts_with("waiting").then(|| removed.notify_one());
     tokio::select! {
         outcome = operator.reconfigure_with_progress(&urls[..2], progress) => panic!("{outcome:?}"),
-        () = removed.notified() => operator.shutdown().await,
+        () = removed.notified() => route[2].cut(),
     }
     nodes[0].restart_empty();
     nodes[2].restart_empty();
-    assert_says(outage(&settings(&urls[..2]).build().unwrap()).await, &nodes[2].address());
+    assert_says(outage(&settings(&urls[..2]).build().unwrap()).await, &route[2].address());
+    route[2].heal();
     drop(lock(&settings(&urls).build().unwrap()).await);
 }
 
