@@ -12,16 +12,44 @@ fn newcomer(urls: Vec<String>, max_ttl: Duration) -> Client {
     builder(urls).max_ttl(max_ttl).build().unwrap()
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_new_clients_try_stays_until_it_has_watched_a_lease_that_looks_over() {
+async fn a_new_clients_try_stays_after_a_step_of(offset_ms: i64) {
     let nodes = movable(3, SHORT).await;
     let (holds, _route) = cut_off(&nodes, SHORT).await;
-    step(&nodes, HOUR_MS);
+    step(&nodes, offset_ms);
     join_all(KINDS.map(async |kind| {
         let next = promptly(kind.contest(&newcomer(nodes.urls(), SHORT), Duration::ZERO)).await;
         holds.assert_followed(kind, &next.unwrap_or_else(|error| panic!("{kind:?}: {error}")));
     }))
     .await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_clients_try_stays_until_it_has_watched_a_lease_that_looks_over() {
+    a_new_clients_try_stays_after_a_step_of(HOUR_MS).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_clients_try_stays_too_where_the_clocks_were_set_back() {
+    a_new_clients_try_stays_after_a_step_of(-HOUR_MS).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_clients_try_stays_for_a_dead_permit_beside_a_live_one_with_a_shorter_lease() {
+    let nodes = movable(1, 4 * SECOND).await;
+    let route = nodes.route();
+    let [live, dead, next] =
+        [nodes.urls(), route.urls(), nodes.urls()].map(|it| newcomer(it, 4 * SECOND));
+    let lease = Lease::renewing(3 * SECOND).renew_every(ms(100));
+    let permits = |client: &Client| client.semaphore(NAME, 2).with_lease(lease);
+    // A node always shows the holder of its first permit, so the live one must have that.
+    let mut held =
+        vec![permits(&live).acquire().await.unwrap(), permits(&live).acquire().await.unwrap()];
+    held.retain(|guard| guard.permit() == Some(0));
+    let _crashed = permits(&dead).with_lease(Lease::fixed(4 * SECOND)).acquire().await.unwrap();
+    route[0].cut();
+    step(&nodes, HOUR_MS);
+    held[0].extend(3 * SECOND).await.unwrap();
+    assert!(promptly(permits(&next).try_acquire()).await.unwrap().is_some());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -113,6 +113,8 @@ pub async fn cut_off(nodes: &Nodes, lease: Duration) -> (Holds, Route) {
     let route = nodes.route();
     let holder = ready(builder(route.urls()).max_ttl(lease)).await;
     let holds = Holds::take(&holder, Lease::fixed(lease)).await;
+    // Each node answers this after all that it was sent, so no lease begins later on a slow one.
+    holder.inspect(NAME).await.unwrap();
     route.iter().for_each(|link| link.cut());
     (holds, route)
 }

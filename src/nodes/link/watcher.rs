@@ -40,6 +40,7 @@ pub(super) struct Judgement {
     left: Duration,
     is_lapsing: bool,
     is_unwatched: bool,
+    is_set_back: bool,
     pub(super) credit: Option<Op>,
 }
 
@@ -90,6 +91,8 @@ impl<'a> Watcher<'a> {
         hold: &Arc<StoredHold>,
         is_waiting: bool,
     ) -> Judgement {
+        // Read first, so that a client that has watched all its life is young or has watched enough.
+        let is_young = self.drift().watched(self.age()) < hold.lease;
         let key = (spec.clone(), hold.owner.clone());
         let first =
             self.followed.get(&key).filter(|it| it.hold.progress.began == hold.progress.began);
@@ -106,7 +109,8 @@ impl<'a> Watcher<'a> {
         let is_overdue = hold.time_left.is_zero();
         // If more than a whole lease is left, the node's clock was set back. It then cannot show
         // that the holder is alive.
-        let looks_dead = is_overdue || !is_kept && hold.time_left > hold.lease;
+        let is_set_back = !is_kept && hold.time_left > hold.lease;
+        let looks_dead = is_overdue || is_set_back;
         if is_waiting
             && looks_dead
             && !left.is_zero()
@@ -119,11 +123,11 @@ impl<'a> Watcher<'a> {
             self.due = self.due.min(due);
         }
         let has_news = !is_kept && watched >= hold.progress.stored + WORTH_STORING;
-        let is_young = self.drift().watched(self.age()) < hold.lease;
         Judgement {
             left,
             is_lapsing: is_overdue || is_kept || left.is_zero(),
-            is_unwatched: left.is_zero() || is_overdue && is_young,
+            is_unwatched: left.is_zero() || looks_dead && is_young,
+            is_set_back,
             credit: (left.is_zero() || has_news).then(|| self.credit(spec, hold, watched)),
         }
     }
@@ -172,10 +176,10 @@ impl<'a> Watcher<'a> {
 /// Corrects when a refusal says the lock will be free, from the node's clock to watched time.
 /// `judged` has the holds that the node has shown with the refusal.
 pub(super) fn correct(refusal: &mut Refusal, judged: &[Judgement], is_sole_holder: bool) {
-    let Some(first) = judged.iter().min_by_key(|it| it.left) else { return };
+    let Some(first) = judged.iter().min_by_key(|it| (!it.is_unwatched, it.left)) else { return };
     // Of a lock's readers or permits the node shows only some. So its own estimate is kept until
-    // that has reached zero.
-    if is_sole_holder || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
+    // that has reached zero, unless its clock is of no use.
+    if is_sole_holder || first.is_set_back || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
         (refusal.lapses_in, refusal.is_unwatched) = (Some(first.left), first.is_unwatched);
     }
     refusal.is_lapsing = first.is_lapsing;

@@ -20,8 +20,8 @@ pub(crate) struct Refusal {
     /// Nobody is likely to renew the obstacle: its lease is over by the node's clock, or it is a
     /// minimum hold.
     pub(crate) is_lapsing: bool,
-    /// The lease looks over, but has not been ended by watched time yet: either this client has not
-    /// run for a whole lease, or it has watched enough and is only now telling the node.
+    /// The holder looks dead, but its lease has not been ended by watched time yet: either this client
+    /// has not run for a whole lease, or it has watched enough and is only now telling the node.
     pub(crate) is_unwatched: bool,
     /// Whether the obstacle is a redfence client, which wakes the next waiter.
     pub(crate) wakes: bool,
