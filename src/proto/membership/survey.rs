@@ -201,7 +201,7 @@ fn standings(known: Option<&Membership>, nodes: &[Listed]) -> Vec<Standing> {
         // A copy of a member's data names that member's seat too, so the node at its address goes first.
         let is_at_home = |member: &Member| {
             let mut there = nodes.iter().filter(|it| it.expected(known) == Some(member));
-            there.any(|it| it.own().is_some_and(|it| it.had(member)))
+            there.any(|it| it.own().is_some_and(|it| it.set() == Some(known.set) && it.had(member)))
         };
         let had = known.roster.members.iter().find(|it| reading.had(it) && !is_at_home(it));
         match had.into_iter().chain(node.expected(known)).find(|it| !taken.contains(&it.seat)) {

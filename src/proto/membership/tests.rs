@@ -157,6 +157,15 @@ fn a_member_that_was_restored_from_a_copy_of_another_gets_its_own_seat_back() {
 }
 
 #[test]
+fn a_member_that_has_moved_keeps_its_seat_though_a_stranger_at_its_address_has_that_number() {
+    let mut nodes = started(3);
+    let moved = Reading { incarnation: 100, stage: Stage::Unseated, ..nodes[1].clone().unwrap() };
+    nodes[1] = started(5).swap_remove(1).map(|it| Reading { incarnation: 200, ..it });
+    nodes.push(Some(moved));
+    assert_eq!(survey(&nodes).standings[3], Standing::Returning(1));
+}
+
+#[test]
 fn a_lower_limit_shortens_the_quarantine_only_once_it_is_settled() {
     let old = Membership::new(vec![(1, "a".into())], MAX_TTL, 0);
     let mut new = old.clone();
