@@ -33,8 +33,7 @@ async fn a_new_clients_try_stays_too_where_the_clocks_were_set_back() {
     a_new_clients_try_stays_after_a_step_of(-HOUR_MS).await;
 }
 
-#[tokio::test(flavor = "multi_thread")]
-async fn a_new_clients_try_stays_for_a_dead_permit_beside_a_live_one_with_a_shorter_lease() {
+async fn a_try_stays_for_a_dead_permit_after_a_step_of(offset_ms: i64) {
     let nodes = movable(1, 4 * SECOND).await;
     let route = nodes.route();
     let [live, dead, next] =
@@ -47,9 +46,25 @@ async fn a_new_clients_try_stays_for_a_dead_permit_beside_a_live_one_with_a_shor
     held.retain(|guard| guard.permit() == Some(0));
     let _crashed = permits(&dead).with_lease(Lease::fixed(4 * SECOND)).acquire().await.unwrap();
     route[0].cut();
-    step(&nodes, HOUR_MS);
+    step(&nodes, offset_ms);
     held[0].extend(3 * SECOND).await.unwrap();
     assert!(promptly(permits(&next).try_acquire()).await.unwrap().is_some());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_clients_try_stays_for_a_dead_permit_beside_a_live_one_with_a_shorter_lease() {
+    join_all([HOUR_MS, -HOUR_MS].map(a_try_stays_for_a_dead_permit_after_a_step_of)).await;
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_new_clients_try_does_not_stay_for_a_dead_holder_of_one_name_if_another_has_a_live_one() {
+    let nodes = movable(1, LONG).await;
+    let _crashed = cut_off(&nodes, LONG).await;
+    step(&nodes, HOUR_MS);
+    let names = [Kind::Mutex.name(), NAME.to_owned()];
+    let _live = lock(&client(nodes.urls())).await;
+    let both = client(nodes.urls()).mutex_all(names);
+    assert!(promptly(both.try_lock()).await.unwrap().is_none());
 }
 
 #[tokio::test(flavor = "multi_thread")]

@@ -40,7 +40,6 @@ pub(super) struct Judgement {
     left: Duration,
     is_lapsing: bool,
     is_unwatched: bool,
-    is_set_back: bool,
     pub(super) credit: Option<Op>,
 }
 
@@ -109,8 +108,7 @@ impl<'a> Watcher<'a> {
         let is_overdue = hold.time_left.is_zero();
         // If more than a whole lease is left, the node's clock was set back. It then cannot show
         // that the holder is alive.
-        let is_set_back = !is_kept && hold.time_left > hold.lease;
-        let looks_dead = is_overdue || is_set_back;
+        let looks_dead = is_overdue || !is_kept && hold.time_left > hold.lease;
         if is_waiting
             && looks_dead
             && !left.is_zero()
@@ -127,7 +125,6 @@ impl<'a> Watcher<'a> {
             left,
             is_lapsing: is_overdue || is_kept || left.is_zero(),
             is_unwatched: left.is_zero() || looks_dead && is_young,
-            is_set_back,
             credit: (left.is_zero() || has_news).then(|| self.credit(spec, hold, watched)),
         }
     }
@@ -174,13 +171,22 @@ impl<'a> Watcher<'a> {
 }
 
 /// Corrects when a refusal says the lock will be free, from the node's clock to watched time.
-/// `judged` has the holds that the node has shown with the refusal.
-pub(super) fn correct(refusal: &mut Refusal, judged: &[Judgement], is_sole_holder: bool) {
-    let Some(first) = judged.iter().min_by_key(|it| (!it.is_unwatched, it.left)) else { return };
+/// `judged` has the holds that the node has shown with the refusal. A take of a permit `needs_one` of
+/// them to end, and any other needs all.
+pub(super) fn correct(
+    refusal: &mut Refusal,
+    judged: &[Judgement],
+    is_sole_holder: bool,
+    needs_one: bool,
+) {
+    let first = judged.iter().min_by_key(|it| (needs_one && !it.is_unwatched, it.left));
+    let Some(first) = first else { return };
     // Of a lock's readers or permits the node shows only some. So its own estimate is kept until
-    // that has reached zero, unless its clock is of no use.
-    if is_sole_holder || first.is_set_back || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
-        (refusal.lapses_in, refusal.is_unwatched) = (Some(first.left), first.is_unwatched);
+    // that has reached zero.
+    if is_sole_holder || refusal.lapses_in.is_some_and(|it| it.is_zero()) {
+        refusal.lapses_in = Some(first.left);
+        refusal.is_unwatched =
+            if needs_one { first.is_unwatched } else { judged.iter().all(|it| it.is_unwatched) };
     }
     refusal.is_lapsing = first.is_lapsing;
 }

@@ -151,7 +151,7 @@ impl Busy {
     /// What is in the way, or how to find out.
     pub(crate) fn advice(&self) -> String {
         match &self.holder {
-            Some(holder) if self.is_lapsing && self.is_unwatched => format!(
+            Some(holder) if self.is_unwatched => format!(
                 "its holder {holder} has stopped renewing it, and a client must watch a whole lease \
                  pass before it is free"
             ),

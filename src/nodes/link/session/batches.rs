@@ -10,7 +10,7 @@ use crate::proto::retry::Refusal;
 use crate::resp::{self, NodeError};
 use crate::script::query::{Finding, Query};
 use crate::script::reply::{self, Reply};
-use crate::script::{Answer, Op};
+use crate::script::{self, Answer, Op};
 use redis::Value;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
@@ -163,7 +163,10 @@ impl Session<'_, '_> {
                 let (refusal, hold) = &mut **refused;
                 let is_sole_holder =
                     hold.as_ref().is_some_and(|it| it.permit.is_none() && !it.is_shared);
-                watcher::correct(refusal, &judged, is_sole_holder);
+                let needs_one = op
+                    .and_then(Op::spec)
+                    .is_some_and(|it| matches!(it.mode, script::Mode::Permits(_)));
+                watcher::correct(refusal, &judged, is_sole_holder, needs_one);
             }
         }
     }

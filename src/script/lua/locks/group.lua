@@ -126,9 +126,10 @@ function group.look_over(key, needs_one, op, report)
   local earliest, latest = now + BETWEEN_LOOKS, -math.huge
   for i, text in ipairs((group.records(key, is_due and MOST_LOOKED_AT or 1))) do
     local r = record.read(text)
-    local ends = r.ends + 0
+    -- With more than a whole lease left, the clock was set back, and nobody has renewed since.
+    local ends = r.state ~= 'kept' and r.ends - now > r.lease + 0 and now or r.ends + 0
     earliest, latest = math.min(earliest, ends), math.max(latest, ends)
-    if i == 1 or ends <= now or r.state ~= 'kept' and ends > now + r.lease then
+    if i == 1 or ends <= now then
       report(op, key, text)
     end
   end
