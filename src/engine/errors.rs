@@ -2,6 +2,7 @@
 
 use crate::error::{Error, ErrorKind, NodeCause, NodeCauseKind};
 use crate::nodes::{NodeInfo, Nodes};
+use crate::resp::NodeError;
 use crate::script::{Answer, LockSpec};
 use std::time::Duration;
 
@@ -44,8 +45,18 @@ pub(super) fn refusal(nodes: &Nodes, locks: bool) -> Option<Error> {
     Some(Error::new(ErrorKind::Misconfigured, message).with_node_causes(causes))
 }
 
+/// Whether a `reconfigure` has added the node since it failed with `error`. Counted against the new
+/// quorum, that failure would make a sound list look misconfigured.
+fn has_joined_since(info: &NodeInfo, error: &NodeError) -> bool {
+    *error == NodeError::no_member()
+        && !matches!(info.expected_answer(), Answer::Failed(now) if now == *error)
+}
+
 pub(super) fn causes(nodes: &Nodes, answers: &[Answer]) -> Vec<NodeCause> {
     let cause = |(info, answer): (&NodeInfo, &Answer)| match answer {
+        Answer::Failed(error) if has_joined_since(info, error) => {
+            Some(NodeCause::new(&info.label, NodeCauseKind::Failing, "was not a member yet"))
+        }
         Answer::Failed(error) => Some(error.cause(&info.label, nodes.now())),
         Answer::Pending => {
             Some(NodeCause::new(&info.label, NodeCauseKind::NoAnswer, "has not answered yet"))

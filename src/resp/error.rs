@@ -96,6 +96,12 @@ impl NodeError {
         Self::unreachable("closed the connection")
     }
 
+    pub(crate) fn no_member() -> Self {
+        Self::misconfigured(
+            "is not a member; take it off the list, or add it with `redfence reconfigure`",
+        )
+    }
+
     pub(crate) fn garbled() -> Self {
         Self::passing("gave a reply that Redis would not give, so check its port")
     }

@@ -73,9 +73,7 @@ pub(super) fn health(
         (Standing::Stranger, _) => {
             misleads("is a member of another set of nodes; check its address".to_owned())
         }
-        (Standing::Outsider, _) => NodeError::misconfigured(
-            "is not a member; take it off the list, or add it with `redfence reconfigure`",
-        ),
+        (Standing::Outsider, _) => NodeError::no_member(),
         (_, Stage::Outdated { in_use: true }) => NodeError::passing(format!(
             "is in use by clients of redfence 0.1; stop them all, and it is converted max_ttl and 10 s \
              later, or {FORCE}"
