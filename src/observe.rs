@@ -196,6 +196,13 @@ pub(crate) fn release_failed(text: &str) {
     tracing::warn!(name: "release_failed", "{text}");
 }
 
+pub(crate) fn floor_is_unsaved(path: &std::path::Path, cause: &std::io::Error) {
+    tracing::warn!(
+        ?path,
+        "a fence cannot write its new floor, and would lose it in a restart: {cause}"
+    );
+}
+
 pub(crate) fn oldest_hold(age: Duration) {
     measure!(age => metrics::gauge!("redfence_oldest_hold_seconds").set(age););
 }

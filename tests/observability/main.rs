@@ -11,6 +11,7 @@ use std::time::Instant;
 
 use harness::{Nodes, Spec, eventually, eventually_async};
 use recording::{Log, Metrics};
+use redfence::fence::local::Fence;
 use redfence::{Client, Lease};
 use support::{SECOND, until_settled};
 use tokio::time::{sleep, timeout};
@@ -183,6 +184,20 @@ async fn a_gauge_follows_the_age_of_the_oldest_hold() {
     assert!(age() > 0.0);
     second.release().await.unwrap();
     eventually("nothing is held", || age() == 0.0).await;
+}
+
+#[test]
+fn a_floor_that_a_fence_could_not_write_is_a_warning() {
+    let (log, _capture) = Log::capture(Level::WARN);
+    let directory = tempfile::tempdir().unwrap();
+    let fence: Fence = Fence::open(directory.path().join("printer.fence"), 10).unwrap();
+    fence.raise_floor("33".parse().unwrap());
+    assert_eq!(log.lines("floor"), [""; 0]);
+
+    directory.close().unwrap();
+    fence.raise_floor("34".parse().unwrap());
+    let said = log.lines("floor").concat();
+    assert!(said.contains("printer.fence") && said.contains("No such file"), "{said}");
 }
 
 #[tokio::test]

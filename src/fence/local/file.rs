@@ -13,9 +13,9 @@ use std::sync::Arc;
 use percent_encoding::{AsciiSet, CONTROLS, percent_decode_str, utf8_percent_encode};
 
 use super::state::{State, Tokens};
-use crate::FencingToken;
 use crate::fence::StaleToken;
 use crate::sync::Lock;
+use crate::{FencingToken, observe};
 
 const HEADER: &str = "redfence fence 1 ";
 const ESCAPED: &AsciiSet = &CONTROLS.add(b' ').add(b'%');
@@ -107,7 +107,9 @@ impl FileFence {
         self.state.lock().raise_floor(token);
         *self.lines.lock() = None;
         // After a failure the next claim tries again, and is refused unless that works.
-        drop(self.save(0));
+        if let Err(error) = self.save(0) {
+            observe::floor_is_unsaved(&self.path, &error);
+        }
     }
 
     /// Sees to it that the file has every batch up to this one.

@@ -109,8 +109,8 @@ impl<K: Clone + Eq + Hash> Fence<K> {
 
     /// Refuses every token below `token` from now on, for all resources.
     ///
-    /// A fence with a file blocks here until it has rewritten that file. If the write fails, later
-    /// claims are refused until one of them can write the file.
+    /// A fence with a file blocks here until it has rewritten that file. If the write fails, it logs
+    /// a warning, and later claims are refused until one of them can write the file.
     pub fn raise_floor(&self, token: FencingToken) {
         match &self.kept {
             Kept::InMemory(state) => state.lock().raise_floor(token),
