@@ -4,6 +4,7 @@
 use crate::error::{Error, ErrorKind, LossReason};
 use crate::token::FencingToken;
 use std::fmt::Display;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use tracing::Span;
 
@@ -203,8 +204,40 @@ pub(crate) fn floor_is_unsaved(path: &std::path::Path, cause: &std::io::Error) {
     );
 }
 
-pub(crate) fn oldest_hold(age: Duration) {
-    measure!(age => metrics::gauge!("redfence_oldest_hold_seconds").set(age););
+/// One client's part in the gauge of the oldest hold, which shows the largest age among all clients
+/// of the process. Its address tells it from the others, so it is kept in an `Arc`.
+#[derive(Default)]
+pub(crate) struct OldestHold {
+    is_counted: AtomicBool,
+}
+
+impl OldestHold {
+    pub(crate) fn is_counted(&self) -> bool {
+        self.is_counted.load(SeqCst)
+    }
+
+    /// `None` says that the client holds nothing.
+    pub(crate) fn set(&self, age: Option<Duration>) {
+        if self.is_counted.swap(age.is_some(), SeqCst) || age.is_some() {
+            measure!(=>
+                use {crate::sync::Lock, std::collections::BTreeMap};
+                static AGES: Lock<BTreeMap<usize, Duration>> = Lock::new(BTreeMap::new());
+                let (mut ages, client) = (AGES.lock(), std::ptr::from_ref(self).addr());
+                match age {
+                    Some(age) => ages.insert(client, age),
+                    None => ages.remove(&client),
+                };
+                let oldest = ages.values().max().copied().unwrap_or_default();
+                metrics::gauge!("redfence_oldest_hold_seconds").set(oldest);
+            );
+        }
+    }
+}
+
+impl Drop for OldestHold {
+    fn drop(&mut self) {
+        self.set(None);
+    }
 }
 
 pub(crate) fn key_was_rewritten(node: &str) {

@@ -9,7 +9,7 @@ mod support;
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use harness::{Nodes, Spec, eventually, eventually_async};
+use harness::{Child, Nodes, Spec, eventually, eventually_async};
 use recording::{Log, Metrics};
 use redfence::fence::local::Fence;
 use redfence::{Client, Lease};
@@ -163,27 +163,39 @@ async fn a_loss_is_logged_in_the_span_of_the_caller_that_took_the_lock() {
     }
 }
 
+/// In a process of its own, since the gauge would also show the holds of other tests.
 #[tokio::test]
-async fn a_gauge_follows_the_age_of_the_oldest_hold() {
-    let (nodes, metrics, _log) = (Nodes::of(1), Metrics::default(), Log::capture(Level::INFO));
+async fn a_gauge_follows_the_age_of_the_oldest_hold_among_all_clients() {
+    let Some(url) = harness::child_argument() else {
+        let nodes = Nodes::of(1);
+        Child::test(harness::this_test!(), &nodes.urls()[0]).expect("all checked");
+        return;
+    };
+    let (metrics, _log) = (Metrics::default(), Log::capture(Level::INFO));
     let _recording = metrics::set_default_local_recorder(&metrics);
-    let client = settled(nodes.urls()).await;
+    let (client, other) = (settled(vec![url.clone()]).await, settled(vec![url]).await);
     let age = || metrics.sum("redfence_oldest_hold_seconds");
-    let lock = async |name| {
+    let lock = async |client: &Client, name| {
         let lease = Lease::renewing(3 * SECOND).renew_every(SECOND / 10);
         (Instant::now(), support::take(&client.mutex(name).with_lease(lease)).await)
     };
-    let (first_asked, first) = lock("first").await;
+    let (first_asked, first) = lock(&client, "first").await;
     eventually("the first is a second old", || age() >= 1.0).await;
-    let (second_asked, second) = lock("second").await;
+    let (second_asked, second) = lock(&client, "second").await;
     eventually("it still counts", || age() >= second_asked.elapsed().as_secs_f64() + 0.5).await;
     assert!(age() <= first_asked.elapsed().as_secs_f64());
+
+    let (_, brief) = lock(&other, "brief").await;
+    sleep(SECOND / 2).await;
+    brief.release().await.unwrap();
+    assert!(age() >= 1.0, "another client's work hides the old hold: {}", age());
 
     first.release().await.unwrap();
     eventually("the second counts", || age() <= second_asked.elapsed().as_secs_f64()).await;
     assert!(age() > 0.0);
     second.release().await.unwrap();
     eventually("nothing is held", || age() == 0.0).await;
+    println!("all checked");
 }
 
 #[test]

@@ -14,7 +14,6 @@ use crate::script::{LockSpec, Op, Ownership};
 use crate::sync::{Lock, until};
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use std::time::Duration;
 use tokio::sync::Notify;
 
@@ -28,8 +27,7 @@ pub(in crate::engine) struct Holds {
     pub(in crate::engine) schedule: Lock<Schedule>,
     /// Notified when the last hold ends while the client is closed.
     emptied: Notify,
-    /// Whether the gauge of the oldest hold is above zero.
-    has_reported_age: AtomicBool,
+    oldest: Arc<observe::OldestHold>,
     /// The permits that the client has released and not asked for again, the latest first.
     freed_permits: Lock<VecDeque<(Arc<LockSpec>, u16)>>,
 }
@@ -40,8 +38,8 @@ impl Holds {
         admission: Arc<Admission>,
         queues: Arc<LocalQueues>,
     ) -> Self {
-        let (schedule, emptied, has_reported_age, freed_permits) = Default::default();
-        Self { nodes, admission, queues, schedule, emptied, has_reported_age, freed_permits }
+        let (schedule, emptied, oldest, freed_permits) = Default::default();
+        Self { nodes, admission, queues, schedule, emptied, oldest, freed_permits }
     }
 
     pub(in crate::engine) fn count(&self) -> usize {
@@ -89,10 +87,10 @@ impl Holds {
             self.give_back(hold, reason);
             let (held, span) = (self.nodes.now() - hold.grant.sent, hold.span.get().cloned());
             let (ownership, token) = (hold.grant.ownership.clone(), hold.grant.token);
-            let is_last = self.count() == 0 && self.has_reported_age.swap(false, SeqCst);
+            let to_clear = (self.count() == 0).then(|| self.oldest.clone());
             let report = move || {
                 observe::hold_ended(&ownership.spec, token, reason, held, span.as_ref());
-                is_last.then(|| observe::oldest_hold(Duration::ZERO));
+                to_clear.inspect(|oldest| oldest.set(None));
             };
             self.nodes.host.report(Box::new(report));
         }
@@ -120,7 +118,7 @@ impl Holds {
             self.nodes.now() - *sent,
             hold.span.get(),
         );
-        if self.has_reported_age.load(SeqCst) {
+        if self.oldest.is_counted() {
             self.report_oldest();
         }
         round
@@ -171,12 +169,9 @@ impl Holds {
         round
     }
 
-    /// Sets the gauge of the oldest hold's age. All clients of the process share it, so one that
-    /// holds nothing sets it to zero once, and then leaves it alone.
+    /// Gives the metrics the age of this client's oldest hold.
     pub(in crate::engine) fn report_oldest(&self) {
         let age = self.schedule.lock().oldest().map(|sent| self.nodes.now() - sent);
-        if self.has_reported_age.swap(age.is_some(), SeqCst) || age.is_some() {
-            observe::oldest_hold(age.unwrap_or_default());
-        }
+        self.oldest.set(age);
     }
 }
